@@ -1,0 +1,29 @@
+//! Compiles `proto/` with a pure-Rust compiler, so that no `protoc` is needed.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let server = env::var_os("CARGO_FEATURE_SERVER").is_some();
+
+    let client_api = protox::compile(files("proto/zabra/v1")?, ["proto"])?;
+    // Reflection serves this, so that grpcurl needs no proto files.
+    fs::write(out.join("zabra.v1.descriptors"), client_api.encode_to_vec())?;
+    tonic_prost_build::configure().build_server(server).bytes(".").compile_fds(client_api)?;
+
+    if server {
+        let peer_api = protox::compile(files("proto/zabra/peer/v1")?, ["proto"])?;
+        tonic_prost_build::configure().bytes(".").compile_fds(peer_api)?;
+    }
+    Ok(())
+}
+
+fn files(directory: &str) -> std::io::Result<Vec<PathBuf>> {
+    let mut files =
+        fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    files.sort();
+    Ok(files)
+}

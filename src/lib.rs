@@ -1,0 +1,19 @@
+//! A coordination service: a replicated tree of small values for locks, leader election,
+//! membership and configuration.
+//!
+//! Applications want `client` and the value types in [`model`]. The other modules are the server,
+//! and are behind the default `server` feature; `docs/architecture.md` tours them.
+
+pub mod model;
+
+#[cfg(feature = "server")]
+pub mod node;
+
+#[cfg(feature = "server")]
+pub mod replica;
+
+#[cfg(feature = "server")]
+pub mod state;
+
+#[cfg(feature = "server")]
+pub mod zab;

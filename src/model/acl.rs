@@ -1,0 +1,108 @@
+//! Access control lists.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A set of permissions, with ZooKeeper's bit values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Perms(pub u32);
+
+impl Perms {
+    /// Read the node's data and list its children.
+    pub const READ: Perms = Perms(1);
+    /// Set its data.
+    pub const WRITE: Perms = Perms(2);
+    /// Create its children.
+    pub const CREATE: Perms = Perms(4);
+    /// Delete its children.
+    pub const DELETE: Perms = Perms(8);
+    /// Set its ACL.
+    pub const ADMIN: Perms = Perms(16);
+    pub const ALL: Perms = Perms(31);
+
+    pub const fn union(self, other: Perms) -> Perms {
+        Perms(self.0 | other.0)
+    }
+
+    pub const fn intersects(self, other: Perms) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+/// Whom a grant is for, or whom a caller has proved to be.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Identity {
+    /// `world:anyone`.
+    Anyone,
+    /// `auth:`, which stands for the logins of the caller who sets the ACL and is never stored.
+    Auth,
+    /// `digest:user:base64(sha1("user:password"))`.
+    Digest(String),
+    /// `ip:` and an address or a CIDR block.
+    Ip(String),
+    /// `sasl:` and a user name.
+    Sasl(String),
+    /// `x509:` and a certificate's subject.
+    X509(String),
+    /// Any other scheme or id. A write that names one is refused; one taken over from ZooKeeper is
+    /// kept, and matches nobody.
+    Other { scheme: String, id: String },
+}
+
+impl Identity {
+    pub fn new(scheme: &str, id: &str) -> Identity {
+        match (scheme, id) {
+            ("world", "anyone") => Identity::Anyone,
+            ("auth", _) => Identity::Auth,
+            ("digest", _) => Identity::Digest(id.into()),
+            ("ip", _) => Identity::Ip(id.into()),
+            ("sasl", _) => Identity::Sasl(id.into()),
+            ("x509", _) => Identity::X509(id.into()),
+            _ => Identity::Other { scheme: scheme.into(), id: id.into() },
+        }
+    }
+
+    /// The scheme and the id, as [`Identity::new`] takes them.
+    pub fn parts(&self) -> (&str, &str) {
+        match self {
+            Identity::Anyone => ("world", "anyone"),
+            Identity::Auth => ("auth", ""),
+            Identity::Digest(id) => ("digest", id),
+            Identity::Ip(id) => ("ip", id),
+            Identity::Sasl(id) => ("sasl", id),
+            Identity::X509(id) => ("x509", id),
+            Identity::Other { scheme, id } => (scheme, id),
+        }
+    }
+}
+
+/// One entry of an ACL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Grant {
+    pub identity: Identity,
+    pub perms: Perms,
+}
+
+/// Who may do what to a node. It is not inherited by children, and is cheap to clone.
+///
+/// The default lets anyone do anything, and takes no memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Acl(Option<Arc<[Grant]>>);
+
+static OPEN: [Grant; 1] = [Grant { identity: Identity::Anyone, perms: Perms::ALL }];
+
+impl Acl {
+    pub fn new(grants: Vec<Grant>) -> Acl {
+        Acl((grants != OPEN).then(|| grants.into()))
+    }
+
+    /// Whether this is the default.
+    pub fn is_open(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn grants(&self) -> &[Grant] {
+        self.0.as_deref().unwrap_or(&OPEN)
+    }
+}

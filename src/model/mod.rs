@@ -1,0 +1,24 @@
+//! The value types that the server and its clients share.
+//!
+//! Those that derive `Deserialize` are stored in the log and in snapshots by position, so fields
+//! keep their order and new variants go last.
+
+mod acl;
+mod error;
+mod event;
+mod id;
+mod member;
+mod op;
+mod path;
+mod stat;
+mod status;
+
+pub use acl::{Acl, Grant, Identity, Perms};
+pub use error::Error;
+pub use event::{Event, EventKind, Scope};
+pub use id::{ClusterId, Epoch, Password, ServerId, SessionId, Zxid};
+pub use member::{Member, MemberRole, Roster};
+pub use op::{Create, Data, Expect, Lifetime, Op, OpResult, Quota};
+pub use path::Path;
+pub use stat::Stat;
+pub use status::{Health, MemberStatus, Role, Status};

@@ -1,0 +1,89 @@
+//! What a server knows of itself and its ensemble.
+
+use std::fmt;
+
+use super::{ClusterId, Epoch, Member, ServerId, Zxid};
+
+/// One server's view of the ensemble.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub id: ServerId,
+    /// `None` until the ensemble has been founded.
+    pub cluster: Option<ClusterId>,
+    pub role: Role,
+    /// Whether it has a leader and has caught up with it.
+    pub ready: bool,
+    pub leader: Option<ServerId>,
+    /// The epoch of its last record.
+    pub epoch: Epoch,
+    pub last_zxid: Zxid,
+    pub applied_zxid: Zxid,
+    /// The zxid of the last change to the roster.
+    pub roster_version: Zxid,
+    /// Whether every change to the roster has taken full effect.
+    pub settled: bool,
+    pub members: Vec<MemberStatus>,
+    pub nodes: u64,
+    pub data_bytes: u64,
+    pub sessions: u64,
+    pub ephemerals: u64,
+    pub watches: u64,
+    /// A digest of the state at `applied_zxid`. Servers at the same zxid have the same one.
+    pub digest: u64,
+}
+
+/// A member as another server sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemberStatus {
+    pub id: ServerId,
+    pub member: Member,
+    /// Whether its vote counts. A participant has none until it has caught up.
+    pub voting: bool,
+    pub health: Health,
+    /// This and what follows is as of the last word from it, and `None` if it is down.
+    pub role: Option<Role>,
+    pub last_zxid: Option<Zxid>,
+    /// How many records its log is behind the leader's; across epochs, a lower bound.
+    pub lag: Option<u64>,
+    /// The release that it runs.
+    pub version: Option<String>,
+}
+
+/// A server's state in Fast Leader Election.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Looking,
+    Following,
+    Leading,
+    /// Following, without a vote.
+    Observing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Up,
+    /// Connected, but it has missed heartbeats or does not hear us.
+    Suspicious,
+    Down,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Role::Looking => "LOOKING",
+            Role::Following => "FOLLOWING",
+            Role::Leading => "LEADING",
+            Role::Observing => "OBSERVING",
+        })
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Health::Up => "UP",
+            Health::Suspicious => "SUSPICIOUS",
+            Health::Down => "DOWN",
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! A front end's side of one client connection.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::{Context, Poll, ready},
+    time::Instant,
+};
+
+use tokio::sync::mpsc;
+
+use super::{Node, handle::Input};
+use crate::{
+    model::{Error, Zxid},
+    replica::{Call, ConnectionId, Output, Reply, Request},
+    state::Caller,
+};
+
+/// How many requests, and how many bytes of them, a connection may have unanswered before its
+/// front end stops reading from the client.
+const WINDOW_REQUESTS: usize = 4096;
+const WINDOW_BYTES: usize = 4 << 20;
+
+/// Carries a client's requests to the replica and its outputs back. Dropping it ends the client's
+/// watches, but not its session.
+pub struct Connection {
+    id: ConnectionId,
+    node: Node,
+    outputs: mpsc::UnboundedReceiver<Delivery>,
+    traffic: Arc<Traffic>,
+    /// Oldest first, as replies come.
+    unanswered: VecDeque<Submission>,
+    unanswered_requests: usize,
+    unanswered_bytes: usize,
+}
+
+struct Submission {
+    at: Instant,
+    requests: usize,
+    bytes: usize,
+}
+
+/// Outputs on their way to a connection.
+pub(super) struct Delivery {
+    pub outputs: Vec<Output>,
+    /// Their share of [`Traffic::backlog_bytes`].
+    pub event_bytes: u64,
+}
+
+/// A connection's counters.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub received: AtomicU64,
+    pub sent: AtomicU64,
+    pub outstanding: AtomicU64,
+    /// Events that the front end has yet to take.
+    pub backlog_bytes: AtomicU64,
+}
+
+impl Connection {
+    pub(super) fn open(node: Node, id: ConnectionId, caller: Caller) -> Connection {
+        let (sender, outputs) = mpsc::unbounded_channel();
+        let traffic = Arc::<Traffic>::default();
+        node.send(Input::Open { id, caller, outputs: sender, traffic: traffic.clone() });
+        let unanswered = VecDeque::new();
+        Connection { id, node, outputs, traffic, unanswered, unanswered_requests: 0, unanswered_bytes: 0 }
+    }
+
+    pub fn id(&self) -> ConnectionId {
+        self.id
+    }
+
+    pub fn traffic(&self) -> &Arc<Traffic> {
+        &self.traffic
+    }
+
+    /// Whether to read more from the client. Heeding this is what bounds a server's memory.
+    pub fn has_room(&self) -> bool {
+        self.unanswered_requests < WINDOW_REQUESTS && self.unanswered_bytes < WINDOW_BYTES
+    }
+
+    /// Hands over all the requests that one read gave, which took `bytes` on the wire.
+    pub fn submit(&mut self, requests: Vec<Request>, bytes: usize) {
+        if requests.is_empty() {
+            return;
+        }
+        let count =
+            |test: fn(&Call) -> bool| requests.iter().filter(|request| test(&request.call)).count() as u64;
+        let reads = count(|call| matches!(call, Call::Read { .. }));
+        let writes = count(|call| matches!(call, Call::Write { .. }));
+        let all = requests.len() as u64;
+        let metrics = self.node.metrics();
+        metrics.reads.fetch_add(reads, Relaxed);
+        metrics.writes.fetch_add(writes, Relaxed);
+        metrics.other_requests.fetch_add(all - reads - writes, Relaxed);
+        metrics.outstanding.fetch_add(all, Relaxed);
+        self.traffic.received.fetch_add(all, Relaxed);
+
+        self.unanswered.push_back(Submission { at: Instant::now(), requests: requests.len(), bytes });
+        self.unanswered_requests += requests.len();
+        self.unanswered_bytes += bytes;
+        self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
+        self.node.send(Input::Requests { id: self.id, requests });
+    }
+
+    /// The next outputs, of which there is at least one. It is safe to cancel.
+    pub async fn recv(&mut self) -> Vec<Output> {
+        poll_fn(|cx| self.poll_recv(cx)).await
+    }
+
+    pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Output>> {
+        let Some(Delivery { outputs, event_bytes }) = ready!(self.outputs.poll_recv(cx)) else {
+            return Poll::Ready(vec![Output::Closed(Node::stopped())]);
+        };
+        self.traffic.backlog_bytes.fetch_sub(event_bytes, Relaxed);
+        self.traffic.sent.fetch_add(outputs.len() as u64, Relaxed);
+        self.node.metrics().sent.fetch_add(outputs.len() as u64, Relaxed);
+        self.count_replies(outputs.iter().filter(|output| matches!(output, Output::Reply { .. })).count());
+        Poll::Ready(outputs)
+    }
+
+    /// Makes one call on a connection that has nothing unanswered and watches nothing.
+    pub async fn call(&mut self, call: Call) -> Result<(Zxid, Reply), Error> {
+        let is_write = matches!(call, Call::Write { .. });
+        self.submit(vec![Request { tag: 0, call }], 0);
+        match self.recv().await.swap_remove(0) {
+            Output::Reply { zxid, result, .. } => Ok((zxid, result?)),
+            Output::Closed(_) if is_write => Err(Error::OutcomeUnknown),
+            Output::Closed(error) => Err(error),
+            event => unreachable!("a connection that watches nothing got {event:?}"),
+        }
+    }
+
+    fn count_replies(&mut self, mut replies: usize) {
+        let (metrics, now) = (self.node.metrics(), Instant::now());
+        metrics.outstanding.fetch_sub(replies as u64, Relaxed);
+        self.unanswered_requests -= replies;
+        self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
+        while replies > 0 {
+            let oldest = self.unanswered.front_mut().expect("every reply answers a request");
+            let answered = replies.min(oldest.requests);
+            metrics.request_latency.record(now - oldest.at, answered as u64);
+            replies -= answered;
+            oldest.requests -= answered;
+            if oldest.requests == 0 {
+                self.unanswered_bytes -= oldest.bytes;
+                self.unanswered.pop_front();
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.node.metrics().outstanding.fetch_sub(self.unanswered_requests as u64, Relaxed);
+        self.node.send(Input::Close(self.id));
+    }
+}

@@ -1,0 +1,98 @@
+//! The handle through which front ends reach a running replica.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::SystemTime,
+};
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{Connection, Metrics, Traffic, connection::Delivery};
+use crate::{
+    model::{Epoch, Error, Role, ServerId, Status},
+    replica::{ConnectionId, ConnectionReport, Image, Request},
+    state::Caller,
+};
+
+/// A running server. It is cheap to clone.
+#[derive(Clone)]
+pub struct Node(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub inputs: mpsc::UnboundedSender<Input>,
+    pub status: watch::Receiver<Status>,
+    pub elections: watch::Receiver<VecDeque<Election>>,
+    pub metrics: Arc<Metrics>,
+    pub next_connection: AtomicU64,
+}
+
+/// All that the replica's task is told. Each sender bounds what it has in the queue.
+pub(super) enum Input {
+    Open { id: ConnectionId, caller: Caller, outputs: mpsc::UnboundedSender<Delivery>, traffic: Arc<Traffic> },
+    Requests { id: ConnectionId, requests: Vec<Request> },
+    Close(ConnectionId),
+    Inspect(oneshot::Sender<Inspection>),
+    TransferLeadership(Option<ServerId>),
+}
+
+/// A server's whole state at one moment. It ignores ACLs.
+pub struct Inspection {
+    pub image: Image,
+    pub connections: Vec<ConnectionReport>,
+}
+
+/// One change of this server's role.
+#[derive(Clone, Debug)]
+pub struct Election {
+    pub at: SystemTime,
+    pub role: Role,
+    pub round: u64,
+    pub leader: Option<ServerId>,
+    pub epoch: Epoch,
+    pub reason: String,
+}
+
+impl Node {
+    pub fn connect(&self, caller: Caller) -> Connection {
+        Connection::open(self.clone(), ConnectionId(self.0.next_connection.fetch_add(1, Relaxed)), caller)
+    }
+
+    /// The server's status: renewed at once when its role changes, and otherwise every heartbeat.
+    pub fn status(&self) -> watch::Receiver<Status> {
+        self.0.status.clone()
+    }
+
+    /// The latest changes of role, oldest first.
+    pub fn elections(&self) -> Vec<Election> {
+        self.0.elections.borrow().iter().cloned().collect()
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    pub async fn inspect(&self) -> Result<Inspection, Error> {
+        let (reply, inspection) = oneshot::channel();
+        self.send(Input::Inspect(reply));
+        inspection.await.map_err(|_| Node::stopped())
+    }
+
+    /// Asks the leader to hand over to `successor`, or to its most advanced follower. Watch
+    /// [`Node::status`] for the result.
+    pub fn transfer_leadership(&self, successor: Option<ServerId>) {
+        self.send(Input::TransferLeadership(successor));
+    }
+
+    pub(super) fn send(&self, input: Input) {
+        // Once the replica has stopped, senders learn it from their closed reply channels.
+        let _ = self.0.inputs.send(input);
+    }
+
+    pub(super) fn stopped() -> Error {
+        Error::Unavailable("the server is stopping".into())
+    }
+}

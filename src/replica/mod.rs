@@ -1,0 +1,7 @@
+//! Joins the protocol to the state.
+
+mod call;
+mod image;
+
+pub use call::*;
+pub use image::{Image, StorageTask};

@@ -1,0 +1,110 @@
+//! What the log holds: requests, not their effects. `apply` decides what each one does.
+
+use serde::{Deserialize, Serialize};
+
+use super::Caller;
+use crate::model::{Data, Op, OpResult, Password, Path, Roster, ServerId, SessionId, Stat, Zxid};
+
+/// One write: the payload of one zxid.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Txn {
+    /// `None` for the leader's own decisions, which are never forwarded or sent again.
+    pub origin: Option<Origin>,
+    pub caller: Caller,
+    pub session: Option<Attachment>,
+    pub retry: Option<RetryKey>,
+    pub command: Command,
+}
+
+/// The server that took a write from its client, and the write's number there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub server: ServerId,
+    /// Differs for every run of the numbering.
+    pub boot: u64,
+    /// Counts from 0 within a boot.
+    pub number: u64,
+}
+
+/// A connection's hold on a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub id: SessionId,
+    /// The zxid that opened or resumed the session on this connection; a later resume voids it.
+    /// `None` for a call that showed the password and takes the session from nobody.
+    pub generation: Option<Zxid>,
+}
+
+/// Marks a write as possibly a repeat, which then gets the first one's result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RetryKey {
+    /// Chosen by the client, and unique across the ensemble.
+    RequestId(String),
+    /// Rises within a session, from 1. The client has the results of all through `answered`.
+    Sequence { number: u64, answered: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    Op(Op),
+    /// All or nothing, under one zxid. Fails with `Error::Step`.
+    Multi(Vec<Op>),
+    /// The new session's id is this write's zxid.
+    OpenSession {
+        password: Password,
+        timeout_ms: u32,
+    },
+    /// Takes a session over from its older connections.
+    ResumeSession {
+        id: SessionId,
+        password: Password,
+        timeout_ms: u32,
+    },
+    /// Ends the write's own session.
+    CloseSession,
+    /// The leader's decision that a session has been silent for its whole timeout.
+    ExpireSession(SessionId),
+    /// The leader's decision to delete the container and TTL nodes that are due.
+    Sweep,
+    /// Changes the roster, which the leader then brings the membership into line with.
+    Reconfigure(RosterChange),
+    /// Sets how many children a node has ever had, and so its next sequence number. It can only
+    /// rise. Importing a subtree needs it.
+    RaiseSequence {
+        path: Path,
+        next: u32,
+    },
+}
+
+/// A change to the roster. It needs write permission on `/zookeeper/config`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RosterChange {
+    /// Members to add, or to give new addresses or roles.
+    pub joining: Roster,
+    pub leaving: Vec<ServerId>,
+    /// Everyone not in `joining` leaves.
+    pub replace: bool,
+    /// The roster version that the change requires.
+    pub version: Option<Zxid>,
+}
+
+/// What a [`Command`] did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Op(OpResult),
+    Multi(Vec<OpResult>),
+    /// A session was opened or resumed.
+    Session {
+        attachment: Attachment,
+        password: Password,
+        timeout_ms: u32,
+    },
+    /// A session was closed or expired.
+    SessionEnded(SessionId),
+    /// The new data and stat of `/zookeeper/config`.
+    Reconfigured {
+        data: Data,
+        stat: Stat,
+    },
+    Done,
+}

@@ -1,0 +1,63 @@
+//! Who votes. All counting of votes, promises and acks goes through [`Membership::is_quorum`].
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{ClusterId, MemberRole, Roster, ServerId};
+
+/// Names one life of a data directory. A wiped or repaired one gets a new id, since it has
+/// forgotten the promises and acks of the old.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DiskId(pub u64);
+
+/// The voters, each with the disk that holds its seat. A seat with no disk recorded yet takes any.
+pub type Seats = BTreeMap<ServerId, Option<DiskId>>;
+
+/// The members and their votes. It takes effect when it is logged, and reverts if it is cut.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub cluster: ClusterId,
+    /// Every server that gets the log, whether or not it votes.
+    pub roster: Roster,
+    pub seats: Seats,
+    /// The seats being replaced. While there are any, a quorum is a majority of both sets.
+    pub outgoing: Option<Seats>,
+    /// The version of the rules by which the writes after this record are applied.
+    pub rules: u32,
+}
+
+impl Membership {
+    /// The membership of a new cluster, in which every participant votes.
+    pub fn founding(cluster: ClusterId, roster: Roster, rules: u32) -> Membership {
+        let participants = roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
+        let seats = participants.map(|(&id, _)| (id, None)).collect();
+        Membership { cluster, roster, seats, outgoing: None, rules }
+    }
+
+    /// Whether the servers for which `supporter` gives a disk are a quorum.
+    pub fn is_quorum(&self, supporter: impl Fn(ServerId) -> Option<DiskId>) -> bool {
+        self.seat_sets().all(|seats| {
+            let seated = |&&id: &&ServerId| supporter(id).is_some_and(|disk| holds_seat(seats, id, disk));
+            seats.keys().filter(seated).count() > seats.len() / 2
+        })
+    }
+
+    /// Whether this server, on this disk, has a vote.
+    pub fn is_voter(&self, id: ServerId, disk: DiskId) -> bool {
+        self.seat_sets().any(|seats| holds_seat(seats, id, disk))
+    }
+
+    /// Every server with a seat; during a change, some twice.
+    pub fn voters(&self) -> impl Iterator<Item = ServerId> {
+        self.seat_sets().flat_map(|seats| seats.keys().copied())
+    }
+
+    fn seat_sets(&self) -> impl Iterator<Item = &Seats> {
+        std::iter::once(&self.seats).chain(&self.outgoing)
+    }
+}
+
+fn holds_seat(seats: &Seats, id: ServerId, disk: DiskId) -> bool {
+    seats.get(&id).is_some_and(|seat| seat.is_none_or(|recorded| recorded == disk))
+}
