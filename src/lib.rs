@@ -4,6 +4,9 @@
 //! Applications want `client` and the value types in [`model`]. The other modules are the server,
 //! and are behind the default `server` feature; `docs/architecture.md` tours them.
 
+#[cfg(feature = "server")]
+pub mod jute;
+
 pub mod model;
 
 #[cfg(feature = "server")]
