@@ -8,6 +8,7 @@
 pub mod jute;
 
 pub mod model;
+pub mod proto;
 
 #[cfg(feature = "server")]
 pub mod node;

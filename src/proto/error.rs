@@ -1,0 +1,170 @@
+//! Errors on the wire: a status code, a reason that programs test, and the particulars.
+
+use std::{collections::HashMap, str::FromStr};
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use super::wire;
+use crate::model::Error;
+
+const DOMAIN: &str = "zabra";
+
+/// A status travels in trailers, of which some clients accept only 8 KiB, and a path may be longer.
+const MAX_STATUS_TEXT_BYTES: usize = 600;
+
+type Metadata = HashMap<String, String>;
+
+/// Gives each error its reason and its code, and names its fields as the metadata does.
+macro_rules! reasons {
+    ($($reason:literal, $code:ident: $variant:ident $(($only:ident))? $({ $($field:ident),* })?;)*) => {
+        fn describe(error: &Error) -> (&'static str, Code, Metadata) {
+            match error {
+                $(Error::$variant $(($only))? $({ $($field),* })? => {
+                    let fields = [
+                        $((stringify!($only).into(), $only.to_string()))?
+                        $($((stringify!($field).into(), $field.to_string())),*)?
+                    ];
+                    ($reason, Code::$code, fields.into())
+                })*
+                Error::Step { index, cause } => {
+                    let (reason, code, mut metadata) = describe(cause);
+                    metadata.insert("step".into(), index.to_string());
+                    (reason, code, metadata)
+                }
+            }
+        }
+
+        fn rebuild(reason: &str, metadata: &Metadata) -> Option<Error> {
+            let error = match reason {
+                $($reason => Error::$variant
+                    $((field(metadata, stringify!($only))?))?
+                    $({ $($field: field(metadata, stringify!($field))?),* })?,)*
+                _ => return None,
+            };
+            Some(match field(metadata, "step") {
+                Some(index) => Error::Step { index, cause: Box::new(error) },
+                None => error,
+            })
+        }
+    };
+}
+
+reasons! {
+    "BAD_PATH", InvalidArgument: BadPath(detail);
+    "BAD_REQUEST", InvalidArgument: BadRequest(detail);
+    "NO_NODE", NotFound: NoNode(path);
+    "NO_PARENT", NotFound: NoParent(path);
+    "NODE_EXISTS", AlreadyExists: NodeExists(path);
+    "NOT_EMPTY", FailedPrecondition: NotEmpty(path);
+    "BAD_VERSION", Aborted: BadVersion { path, expected, actual };
+    "EPHEMERAL_PARENT", FailedPrecondition: EphemeralParent(path);
+    "NO_AUTH", PermissionDenied: NoAuth(path);
+    "NOT_SUPER_USER", PermissionDenied: NotSuperUser;
+    "INVALID_ACL", InvalidArgument: InvalidAcl(detail);
+    "AUTH_FAILED", Unauthenticated: AuthFailed(detail);
+    "QUOTA_EXCEEDED", ResourceExhausted: QuotaExceeded(path);
+    "OVER_LIMIT", InvalidArgument: OverLimit { what, limit };
+    "NO_SESSION", FailedPrecondition: NoSession;
+    "SESSION_EXPIRED", FailedPrecondition: SessionExpired;
+    "SESSION_MOVED", Aborted: SessionMoved;
+    "REQUEST_ID_REUSED", InvalidArgument: RequestIdReused;
+    "NO_WATCHER", NotFound: NoWatcher(path);
+    "HISTORY_GONE", OutOfRange: HistoryGone { oldest };
+    "TOO_SLOW", ResourceExhausted: TooSlow;
+    "BAD_MEMBERSHIP", InvalidArgument: BadMembership(detail);
+    "WOULD_LOSE_QUORUM", FailedPrecondition: WouldLoseQuorum(detail);
+    "DISK_FULL", ResourceExhausted: DiskFull;
+    "READ_ONLY", FailedPrecondition: ReadOnly;
+    "NO_QUORUM", Unavailable: NoQuorum;
+    "UNAVAILABLE", Unavailable: Unavailable(detail);
+    // Not `Unavailable`, which proxies and libraries repeat whether or not there is a request id.
+    "OUTCOME_UNKNOWN", Unknown: OutcomeUnknown;
+}
+
+fn field<T: FromStr>(metadata: &Metadata, name: &str) -> Option<T> {
+    metadata.get(name)?.parse().ok()
+}
+
+impl From<Error> for wire::Error {
+    fn from(error: Error) -> wire::Error {
+        let (reason, _, metadata) = describe(&error);
+        wire::Error { reason: reason.into(), message: error.to_string(), metadata }
+    }
+}
+
+impl From<wire::Error> for Error {
+    fn from(error: wire::Error) -> Error {
+        rebuild(&error.reason, &error.metadata).unwrap_or(Error::BadRequest(error.message))
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Status {
+        status_with(&error, error.to_string(), None)
+    }
+}
+
+/// The status for `error`, with a message of the caller's and perhaps one more item of metadata.
+pub fn status_with(error: &Error, message: String, extra: Option<(&str, String)>) -> Status {
+    let (reason, code, mut metadata) = describe(error);
+    metadata.extend(extra.map(|(name, value)| (name.into(), value)));
+    metadata.values_mut().for_each(|value| *value = shorten(value));
+    let details = ErrorDetails::with_error_info(reason, DOMAIN, metadata);
+    Status::with_error_details(code, shorten(&message), details)
+}
+
+/// Cuts the middle out of a long text. A path stays a path.
+fn shorten(text: &str) -> String {
+    if text.len() <= MAX_STATUS_TEXT_BYTES {
+        return text.into();
+    }
+    let head = text.floor_char_boundary(MAX_STATUS_TEXT_BYTES / 2);
+    let tail = text.ceil_char_boundary(text.len() - MAX_STATUS_TEXT_BYTES / 2);
+    [&text[..head], "...", &text[tail..]].concat()
+}
+
+/// The error that a server reported, or `None` if the status came from the transport.
+pub fn error_from_status(status: &Status) -> Option<Error> {
+    let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
+    let error =
+        wire::Error { reason: info.reason, message: status.message().into(), metadata: info.metadata };
+    Some(error.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Path, Zxid};
+
+    #[test]
+    fn errors_cross_the_wire_with_their_types() {
+        let path = Path::new("/a/é").unwrap();
+        let stale = Error::BadVersion { path: path.clone(), expected: -2, actual: 7 };
+        for (error, code) in [
+            (Error::NoQuorum, Code::Unavailable),
+            (Error::NoParent(path), Code::NotFound),
+            (Error::InvalidAcl("it is empty".into()), Code::InvalidArgument),
+            (Error::HistoryGone { oldest: Zxid(0x2_0000_0009) }, Code::OutOfRange),
+            (Error::over_limit("a value", 9), Code::InvalidArgument),
+            (stale.clone(), Code::Aborted),
+            (Error::Step { index: 3, cause: Box::new(stale) }, Code::Aborted),
+        ] {
+            let status = Status::from(error.clone());
+            assert_eq!((status.code(), status.message()), (code, &*error.to_string()));
+            assert_eq!(error_from_status(&status).as_ref(), Some(&error));
+            assert_eq!(Error::from(wire::Error::from(error.clone())), error);
+        }
+        assert_eq!(error_from_status(&Status::unavailable("connection refused")), None);
+    }
+
+    #[test]
+    fn the_longest_path_leaves_a_status_that_any_client_accepts() {
+        let path = Path::new(&format!("/{}", "é".repeat(Path::MAX_BYTES / 2 - 1))).unwrap();
+        let status = Status::from(Error::NoNode(path));
+        assert!(status.message().ends_with("does not exist"));
+        assert!(matches!(error_from_status(&status), Some(Error::NoNode(_))));
+        let headers = status.into_http::<()>().into_parts().0.headers;
+        assert!(headers.values().map(|value| value.len()).sum::<usize>() < 6 << 10);
+    }
+}
