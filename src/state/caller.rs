@@ -1,10 +1,12 @@
-//! Who is asking.
+//! Who is asking, and what ACLs let them do.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr, slice};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Identity;
+use super::MAX_ACL_ENTRIES;
+use crate::model::{Acl, Error, Grant, Identity, Path, Perms};
 
 /// What a server has established about a client. It travels with each write, so that every
 /// replica checks ACLs against the same facts. It holds no password.
@@ -15,4 +17,91 @@ pub struct Caller {
     pub logins: Vec<Identity>,
     /// Passes every ACL.
     pub is_super: bool,
+}
+
+impl Caller {
+    /// The super user, at no address.
+    pub const SUPER: Caller = Caller { ip: None, logins: Vec::new(), is_super: true };
+
+    /// Whether `acl` grants this caller any of `perms`.
+    pub fn may(&self, perms: Perms, acl: &Acl) -> bool {
+        self.is_super
+            || acl.grants().iter().any(|grant| grant.perms.intersects(perms) && self.is(&grant.identity))
+    }
+
+    /// Like [`Caller::may`], with an error that names the node whose ACL it is.
+    pub(super) fn require(&self, perms: Perms, acl: &Acl, path: &str) -> Result<(), Error> {
+        if self.may(perms, acl) { Ok(()) } else { Err(Error::NoAuth(Path::new(path)?)) }
+    }
+
+    fn is(&self, identity: &Identity) -> bool {
+        match identity {
+            Identity::Anyone => true,
+            Identity::Ip(text) => {
+                self.ip.zip(network(text)).is_some_and(|(ip, network)| network.contains(&ip.to_canonical()))
+            }
+            Identity::Digest(_) | Identity::Sasl(_) | Identity::X509(_) => self.logins.contains(identity),
+            Identity::Auth | Identity::Other { .. } => false,
+        }
+    }
+
+    /// The ACL to store when this caller asks for `acl`: valid, with `auth` replaced by the caller's
+    /// logins, and each entry once, in its first place.
+    pub(super) fn resolve(&self, acl: &Acl) -> Result<Acl, Error> {
+        if acl.is_open() {
+            return Ok(Acl::default());
+        }
+        let (mut grants, mut seen) = (Vec::new(), BTreeSet::new());
+        for grant in acl.grants() {
+            for identity in self.expand(&grant.identity)? {
+                if seen.insert((identity, grant.perms)) {
+                    grants.push(Grant { identity: identity.clone(), perms: grant.perms });
+                }
+            }
+            if grants.len() > MAX_ACL_ENTRIES {
+                return Err(Error::over_limit("the number of entries in the ACL", MAX_ACL_ENTRIES));
+            }
+        }
+        if grants.is_empty() {
+            return Err(Error::InvalidAcl("it has no entries".into()));
+        }
+        Ok(Acl::new(grants))
+    }
+
+    /// The identities that an entry for `identity` stands for.
+    fn expand<'a>(&'a self, identity: &'a Identity) -> Result<&'a [Identity], Error> {
+        let fault = match identity {
+            Identity::Auth if self.logins.is_empty() => "the auth scheme needs the caller to log in first",
+            Identity::Auth => return Ok(&self.logins),
+            Identity::Digest(id) if id.trim_end_matches(':').split(':').count() != 2 => {
+                "a digest id has the form user:base64(sha1(user:password))"
+            }
+            Identity::Ip(id) if network(id).is_none() => "an ip id is an address or a CIDR block",
+            Identity::Sasl(id) | Identity::X509(id) if id.is_empty() => "a sasl or x509 id cannot be empty",
+            Identity::Other { .. } => {
+                "each entry is world:anyone or has the scheme auth, digest, ip, sasl or x509"
+            }
+            _ => return Ok(slice::from_ref(identity)),
+        };
+        Err(Error::InvalidAcl(fault.into()))
+    }
+
+    /// `acl` as this caller may see it: password hashes are for those with admin permission.
+    pub(super) fn view(&self, acl: &Acl) -> Acl {
+        if self.may(Perms::ADMIN, acl) {
+            return acl.clone();
+        }
+        let mask = |grant: &Grant| match &grant.identity {
+            Identity::Digest(id) => {
+                let user = id.split(':').next().unwrap_or_default();
+                Grant { identity: Identity::Digest(format!("{user}:x")), perms: grant.perms }
+            }
+            _ => grant.clone(),
+        };
+        Acl::new(acl.grants().iter().map(mask).collect())
+    }
+}
+
+fn network(text: &str) -> Option<IpNet> {
+    text.parse::<IpAddr>().map(IpNet::from).ok().or_else(|| text.parse().ok())
 }

@@ -1,7 +1,9 @@
 //! Questions put to the state, and their answers.
 
-use super::Subtree;
-use crate::model::{Acl, Data, Error, Path, Quota, Stat};
+use std::ops::Bound;
+
+use super::{Caller, MAX_STEPS, State, Subtree, quota, tree};
+use crate::model::{Acl, Data, Error, Path, Perms, Quota, SessionId, Stat};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Read {
@@ -36,4 +38,54 @@ pub enum Answer {
     },
     Paths(Vec<Path>),
     Multi(Vec<Result<Answer, Error>>),
+}
+
+impl State {
+    /// Answers `read` as far as ACLs let `caller` see. Only [`Read::Ephemerals`] needs the session.
+    pub fn read(&self, caller: &Caller, session: Option<SessionId>, read: &Read) -> Result<Answer, Error> {
+        let readable = |path| self.tree.permitted(caller, Perms::READ, path);
+        Ok(match read {
+            Read::Data(path) => readable(path).map(|node| Answer::Data(node.data(), node.stat()))?,
+            Read::Stat(path) => Answer::Stat(readable(path)?.stat()),
+            Read::Acl(path) => {
+                let node = self.tree.permitted(caller, Perms::READ.union(Perms::ADMIN), path)?;
+                Answer::Acl(caller.view(node.acl()), node.stat())
+            }
+            Read::Subtree(path) => {
+                Answer::Subtree(Subtree::new(path.clone(), readable(path)?.clone(), caller.clone()))
+            }
+            Read::Quota(path) => {
+                let usage = readable(path)?.usage();
+                Answer::Quota { quota: quota::of(&self.tree, path), nodes: usage.nodes, bytes: usage.bytes }
+            }
+            Read::Ephemerals { prefix } => {
+                let session = self.session(session.ok_or(Error::NoSession)?).ok_or(Error::SessionExpired)?;
+                Answer::Paths(session.ephemerals_from(prefix).cloned().collect())
+            }
+            Read::Multi(reads) if reads.len() > MAX_STEPS => {
+                return Err(Error::over_limit("the number of reads", MAX_STEPS));
+            }
+            Read::Multi(reads) => {
+                Answer::Multi(reads.iter().map(|read| self.read(caller, session, read)).collect())
+            }
+        })
+    }
+
+    /// A node's stat and ACL, whoever may read it.
+    pub fn peek(&self, path: &Path) -> Option<(Stat, &Acl)> {
+        self.tree.get(path.as_str()).map(|node| (node.stat(), node.acl()))
+    }
+
+    /// The head of the queue that `ticket` is or was in: the lowest of the siblings that are named
+    /// like it but for the sequence number.
+    pub fn first_ticket(&self, ticket: &Path) -> Option<(Path, Stat)> {
+        let (parent, name) = tree::split(ticket.as_str())?;
+        let prefix = tree::unnumbered(name)?;
+        let [lowest, highest] =
+            ["0", "9"].map(|digit| format!("{prefix}{}", digit.repeat(Path::SEQUENCE_DIGITS)));
+        let (name, node) = (self.tree.get(parent)?.children(Bound::Included(&lowest)))
+            .take_while(|&(name, _)| name <= highest.as_str())
+            .find(|(name, _)| tree::unnumbered(name) == Some(prefix))?;
+        Some((ticket.parent()?.join(name).ok()?, node.stat()))
+    }
 }

@@ -1,0 +1,27 @@
+//! The limits that `apply` enforces. They are constants, since every server must apply the same ones.
+
+/// The most steps in a transaction, and the most reads in a multi-read.
+pub const MAX_STEPS: usize = 100_000;
+/// The most entries in an ACL, with `auth` expanded.
+pub const MAX_ACL_ENTRIES: usize = 1024;
+/// The most ephemeral nodes that one session owns. It bounds the time that its end takes.
+pub const MAX_EPHEMERALS: usize = 1_000_000;
+/// The longest time to live, which is ZooKeeper's: about 34 years.
+pub const MAX_TTL_MS: u64 = (1 << 40) - 1;
+/// Sequence numbers stay below this, since clients parse them as signed 32-bit integers.
+pub const SEQUENCE_END: u32 = i32::MAX as u32;
+/// The most servers in a roster.
+pub const MAX_MEMBERS: usize = 255;
+/// The most nodes that one sweep deletes.
+pub const MAX_SWEPT: usize = 1000;
+
+/// The longest request id.
+pub const MAX_REQUEST_ID_BYTES: usize = 256;
+/// How many of the latest request ids are remembered.
+pub const REQUEST_WINDOW: usize = 100_000;
+/// The memory for those ids and their results; the oldest are forgotten to stay within it.
+pub const REQUEST_WINDOW_BYTES: usize = 64 << 20;
+/// How many results a session keeps that its client has not acknowledged.
+pub const SESSION_WINDOW: usize = 8192;
+/// The memory for those results. The latest is kept whatever its size.
+pub const SESSION_WINDOW_BYTES: usize = 16 << 20;

@@ -1,0 +1,124 @@
+//! Quotas, kept where ZooKeeper's tools look for them.
+//!
+//! The quota on `/a/b` is the text of the ordinary node `/zookeeper/quota/a/b/zookeeper_limits`.
+//! Its sibling `zookeeper_stats` always shows what the subtree holds. Hard limits refuse a write
+//! that would grow the subtree past them; soft limits are stored and have no effect.
+
+use super::{
+    QUOTA_NODE, SYSTEM_NODE,
+    node::{Node, Usage},
+    subtree::pre_order,
+    tree::{Tree, known},
+};
+use crate::model::{Error, Path, Quota};
+
+pub(super) const LIMITS: &str = "zookeeper_limits";
+pub(super) const STATS: &str = "zookeeper_stats";
+
+/// The node that holds the limits and stats of `path`, if that can have a quota.
+pub(super) fn directory(path: &Path) -> Result<Path, Error> {
+    if path.is_root()
+        || is_system(path.as_str())
+        || path.segments().any(|name| [LIMITS, STATS].contains(&name))
+    {
+        return Err(Error::BadRequest(format!("{path} is reserved, and cannot have a quota")));
+    }
+    Path::new(&format!("{QUOTA_NODE}{path}"))
+}
+
+/// The hard limits on the subtree at `path`.
+pub(super) fn of(tree: &Tree, path: &Path) -> Quota {
+    directory(path)
+        .ok()
+        .and_then(|directory| tree.get(directory.as_str()))
+        .map(|node| limits(node))
+        .unwrap_or_default()
+}
+
+/// The text of a limits node. The stray `=` makes ZooKeeper's older parsers stop there.
+pub(super) fn limits_text(quota: Quota) -> String {
+    let field = |key: &str, limit: Option<u64>| {
+        limit.map(|limit| format!(";{key}={}", limit.min(i64::MAX as u64))).unwrap_or_default()
+    };
+    format!(
+        "count=-1,bytes=-1={}{}",
+        field("byteHardLimit", quota.bytes),
+        field("countHardLimit", quota.nodes)
+    )
+}
+
+/// Refuses `growth` at `path` if that would take any subtree past its limits.
+pub(super) fn check(tree: &Tree, path: &Path, growth: Usage) -> Result<(), Error> {
+    if growth == Usage::default() {
+        return Ok(());
+    }
+    for (top, directory) in directories(tree, path) {
+        let (quota, after) = (limits(directory), usage(tree, top).plus(growth));
+        let too_many = growth.nodes > 0 && quota.nodes.is_some_and(|limit| after.nodes > limit);
+        let too_large = growth.bytes > 0 && quota.bytes.is_some_and(|limit| after.bytes > limit);
+        if too_many || too_large {
+            return Err(Error::QuotaExceeded(known(top)));
+        }
+    }
+    Ok(())
+}
+
+/// If `path` is a stats node, the text that it must hold whatever is written to it.
+pub(super) fn stats_text(tree: &Tree, path: &str) -> Option<String> {
+    let top = path.strip_prefix(QUOTA_NODE)?.strip_suffix(STATS)?.strip_suffix('/')?;
+    let Usage { nodes, bytes } = (top.starts_with('/') && !is_system(top)).then(|| usage(tree, top))?;
+    Some(format!("count={nodes},bytes={bytes}"))
+}
+
+/// Brings up to date the stats of the subtrees that contain `path`.
+pub(super) fn refresh(tree: &mut Tree, path: &Path) {
+    let measured = directories(tree, path).filter(|(_, directory)| directory.child(STATS).is_some());
+    let stale: Vec<_> = measured.map(|(top, _)| format!("{QUOTA_NODE}{top}/{STATS}")).collect();
+    stale.iter().for_each(|stats| rewrite(tree, stats));
+}
+
+/// Brings every stats node up to date.
+pub(super) fn refresh_all(tree: &mut Tree) {
+    for (path, _) in pre_order(known(QUOTA_NODE), tree.permanent(QUOTA_NODE).clone()) {
+        rewrite(tree, path.as_str());
+    }
+}
+
+/// As in ZooKeeper, new stats move no version or zxid, and fire no watch.
+fn rewrite(tree: &mut Tree, path: &str) {
+    if let Some((text, node)) = stats_text(tree, path).zip(tree.get(path)) {
+        let (old, new) = (Usage::of(0, node.bytes()), Usage::of(0, Some(text.as_bytes())));
+        tree.resize(path, old, new, |node| node.replace_data(path, Some(text.as_bytes())));
+    }
+}
+
+/// `path` and those of its ancestors that are mirrored under the quota node, each with its mirror.
+fn directories<'a>(tree: &'a Tree, path: &'a Path) -> impl Iterator<Item = (&'a str, &'a Node)> {
+    let governed = !is_system(path.as_str());
+    path.segments().take_while(move |_| governed).scan(
+        (0, tree.permanent(QUOTA_NODE)),
+        |(end, mirror), name| {
+            *mirror = mirror.child(name)?;
+            *end += 1 + name.len();
+            Some((&path.as_str()[..*end], &***mirror))
+        },
+    )
+}
+
+/// The hard limits in a directory. What does not parse, such as -1, is no limit.
+fn limits(directory: &Node) -> Quota {
+    let bytes = directory.child(LIMITS).and_then(|node| node.bytes());
+    let text = bytes.and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_default();
+    let field =
+        |key: &str| text.split([',', ';']).find_map(|field| field.strip_prefix(key)?.trim().parse().ok());
+    Quota { nodes: field("countHardLimit="), bytes: field("byteHardLimit=") }
+}
+
+fn usage(tree: &Tree, path: &str) -> Usage {
+    tree.get(path).map(|node| node.usage()).unwrap_or_default()
+}
+
+/// No quota covers the system nodes, or else stats would have to count themselves.
+fn is_system(path: &str) -> bool {
+    path.strip_prefix(SYSTEM_NODE).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}

@@ -1,0 +1,100 @@
+//! Client sessions, and which ephemeral nodes each owns.
+
+use std::{ops::Bound, sync::Arc};
+
+use imbl::{OrdMap, OrdSet};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Attachment, retry::SessionWindow};
+use crate::model::{Error, Password, Path, SessionId, Zxid};
+
+/// A live session. Whether it has been silent for too long is the leader's business, and not here.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Session {
+    pub password: Password,
+    pub timeout_ms: u32,
+    /// The zxid that opened it or last resumed it.
+    pub generation: Zxid,
+    ephemerals: OrdSet<Path>,
+    pub(super) window: Arc<SessionWindow>,
+}
+
+impl Session {
+    pub(super) fn new(password: Password, timeout_ms: u32, generation: Zxid) -> Session {
+        Session { password, timeout_ms, generation, ephemerals: OrdSet::new(), window: Arc::default() }
+    }
+
+    /// The nodes that it owns, in order.
+    pub fn ephemerals(&self) -> impl Iterator<Item = &Path> {
+        self.ephemerals.iter()
+    }
+
+    pub(super) fn ephemeral_count(&self) -> usize {
+        self.ephemerals.len()
+    }
+
+    /// Those of its nodes whose paths start with `prefix`.
+    pub(super) fn ephemerals_from(&self, prefix: &str) -> impl Iterator<Item = &Path> {
+        let from_prefix = self.ephemerals.range::<_, str>((Bound::Included(prefix), Bound::Unbounded));
+        from_prefix.take_while(move |path| path.as_str().starts_with(prefix))
+    }
+
+    /// This session's term in the state's digest.
+    fn digest(&self, id: SessionId) -> u64 {
+        let words = [id.0, self.timeout_ms.into(), self.generation.0].map(u64::to_le_bytes);
+        xxh3_64_with_seed(words.as_flattened(), xxh3_64_with_seed(&self.password.0, 0))
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Sessions {
+    live: OrdMap<SessionId, Session>,
+    digest: u64,
+}
+
+impl Sessions {
+    pub fn get(&self, id: SessionId) -> Option<&Session> {
+        self.live.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SessionId, &Session)> {
+        self.live.iter().map(|(&id, session)| (id, session))
+    }
+
+    pub fn count(&self) -> u64 {
+        self.live.len() as u64
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    /// The session that a write was sent on, if its connection still holds it.
+    pub fn attached(&self, attachment: Attachment) -> Result<&Session, Error> {
+        let session = self.get(attachment.id).ok_or(Error::SessionExpired)?;
+        match attachment.generation {
+            Some(generation) if generation != session.generation => Err(Error::SessionMoved),
+            _ => Ok(session),
+        }
+    }
+
+    /// Adds a session under an id that is free.
+    pub fn insert(&mut self, id: SessionId, session: Session) {
+        self.digest = self.digest.wrapping_add(session.digest(id));
+        self.live.insert(id, session);
+    }
+
+    pub fn remove(&mut self, id: SessionId) -> Option<Session> {
+        let session = self.live.remove(&id)?;
+        self.digest = self.digest.wrapping_sub(session.digest(id));
+        Some(session)
+    }
+
+    pub fn window_mut(&mut self, id: SessionId) -> Option<&mut SessionWindow> {
+        self.live.get_mut(&id).map(|session| Arc::make_mut(&mut session.window))
+    }
+
+    pub fn ephemerals_mut(&mut self, id: SessionId) -> Option<&mut OrdSet<Path>> {
+        self.live.get_mut(&id).map(|session| &mut session.ephemerals)
+    }
+}

@@ -1,0 +1,205 @@
+//! The state as a stream of records, and back.
+//!
+//! Only what cannot be derived is recorded. The builder works out the rest (sizes, owners, due times,
+//! the digest) and refuses records that no history could have produced.
+
+use std::{collections::BTreeSet, iter, mem, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Origin, Outcome, Session, State,
+    node::{Node, NodeRecord, Tenure},
+    quota,
+    subtree::pre_order,
+    tree::{self, Ledger, PERMANENT, Tree},
+};
+use crate::model::{Acl, Error, Password, Path, Roster, SessionId, Zxid};
+
+/// One piece of a snapshot. None is larger than about one write.
+///
+/// It is stored by position, so fields keep their order and new variants go last.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    Roster {
+        roster: Roster,
+        version: Zxid,
+    },
+    /// The write to admit next from one boot of one server. Older boots come first.
+    NextOrigin(Origin),
+    Session {
+        id: SessionId,
+        password: Password,
+        timeout_ms: u32,
+        generation: Zxid,
+        /// The highest sequence number whose result is no longer kept.
+        forgotten: u64,
+    },
+    /// The result of a numbered write. It comes after its session.
+    SessionResult {
+        session: SessionId,
+        number: u64,
+        result: Result<Outcome, Error>,
+    },
+    /// The result of a write with a request id. Older ones come first.
+    RequestResult {
+        id: String,
+        fingerprint: u64,
+        result: Result<Outcome, Error>,
+    },
+    /// Each node comes after its parent, and each subtree in one piece.
+    Node(NodeRecord),
+}
+
+/// Why some records do not make a state.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadSnapshot(String);
+
+impl State {
+    /// All of the state, in the order that a [`Builder`] needs.
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        let roster = Record::Roster { roster: self.roster().clone(), version: self.roster_version };
+        let requests = self.requests.iter().map(|(id, (fingerprint, result))| Record::RequestResult {
+            id: id.into(),
+            fingerprint: *fingerprint,
+            result: result.clone(),
+        });
+        let nodes = pre_order(Path::root(), self.tree.root().clone());
+        iter::once(roster)
+            .chain(self.origins.iter().map(Record::NextOrigin))
+            .chain(self.sessions().flat_map(|(id, session)| session_records(id, session)))
+            .chain(requests)
+            .chain(nodes.map(|(path, node)| Record::Node(node.record(path))))
+    }
+
+    /// The state without what belonged to its clients and servers: sessions, ephemeral nodes, origins
+    /// and remembered results. A restored backup starts from this.
+    pub fn without_sessions(mut self) -> State {
+        for (_, session) in mem::take(&mut self.sessions).iter() {
+            for path in session.ephemerals() {
+                // No write does this, so the parent keeps its pzxid.
+                let pzxid = self.tree.parent(path).pzxid();
+                self.writer(pzxid, 0, &mut Vec::new()).remove(path.clone());
+            }
+        }
+        State {
+            tree: self.tree,
+            roster: self.roster,
+            roster_version: self.roster_version,
+            ..State::default()
+        }
+    }
+}
+
+fn session_records(id: SessionId, session: &Session) -> impl Iterator<Item = Record> {
+    let &Session { password, timeout_ms, generation, ref window, .. } = session;
+    let results = window.iter().cloned().map(move |(number, result)| Record::SessionResult {
+        session: id,
+        number,
+        result,
+    });
+    iter::once(Record::Session { id, password, timeout_ms, generation, forgotten: window.forgotten() })
+        .chain(results)
+}
+
+/// Makes a state from its [`Record`]s, one at a time.
+#[derive(Default)]
+pub struct Builder {
+    /// All but the tree.
+    state: State,
+    /// The latest node and its ancestors, root first. Each joins its parent when its subtree is complete.
+    open: Vec<(Path, Node)>,
+    ledger: Ledger,
+    /// Every distinct ACL, so that nodes with equal ones share them.
+    acls: BTreeSet<Acl>,
+}
+
+impl Builder {
+    /// Takes the next record. After an error, the builder is of no further use.
+    pub fn add(&mut self, record: Record) -> Result<(), BadSnapshot> {
+        let state = &mut self.state;
+        match record {
+            Record::Roster { roster, version } => {
+                (state.roster, state.roster_version) = (Arc::new(roster), version)
+            }
+            Record::NextOrigin(origin) => state.origins.expect(origin),
+            Record::Session { id, password, timeout_ms, generation, forgotten } => {
+                ensure(state.session(id).is_none(), || format!("session {id} appears twice"))?;
+                let mut session = Session::new(password, timeout_ms, generation);
+                Arc::make_mut(&mut session.window).forget_through(forgotten);
+                state.sessions.insert(id, session);
+            }
+            Record::SessionResult { session, number, result } => {
+                let window =
+                    state.sessions.window_mut(session).filter(|window| window.recall(number).is_none());
+                let stray = || BadSnapshot(format!("result {number} of session {session} is out of place"));
+                window.ok_or_else(stray)?.remember(number, result);
+            }
+            Record::RequestResult { id, fingerprint, result } => {
+                ensure(state.requests.recall(&id, fingerprint).is_none(), || {
+                    "a request id appears twice".into()
+                })?;
+                state.requests.remember(&id, fingerprint, result);
+            }
+            Record::Node(record) => self.add_node(record)?,
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<State, BadSnapshot> {
+        self.close_down_to(1)?;
+        let (_, root) = self.open.pop().ok_or_else(|| BadSnapshot("there are no nodes".into()))?;
+        self.ledger.enter("/", &root);
+        let mut tree = Tree::new(root, self.ledger);
+        for path in PERMANENT {
+            let is_sound = tree.get(path).is_some_and(|node| node.tenure == Tenure::Persistent);
+            ensure(is_sound, || format!("the system node {path} is missing or not persistent"))?;
+        }
+        quota::refresh_all(&mut tree);
+        Ok(State { tree, ..self.state })
+    }
+
+    fn add_node(&mut self, mut record: NodeRecord) -> Result<(), BadSnapshot> {
+        match self.acls.get(&record.acl) {
+            Some(shared) => record.acl = shared.clone(),
+            None => drop(self.acls.insert(record.acl.clone())),
+        }
+        let path = &record.path;
+        match tree::split(path.as_str()) {
+            None => ensure(self.open.is_empty(), || "the root appears twice".into())?,
+            Some((parent, _)) => {
+                let place = self.open.iter().rposition(|(open, _)| open.as_str() == parent);
+                let place =
+                    place.ok_or_else(|| BadSnapshot(format!("node {path} does not follow its parent")))?;
+                let may_have_children = self.open[place].1.tenure.owner().is_none();
+                ensure(may_have_children, || format!("node {path} has an ephemeral parent"))?;
+                self.close_down_to(place + 1)?;
+            }
+        }
+        if let Some(owner) = record.tenure.owner() {
+            let orphan =
+                || BadSnapshot(format!("node {path} belongs to session {owner}, which does not exist"));
+            self.state.sessions.ephemerals_mut(owner).ok_or_else(orphan)?.insert(path.clone());
+        }
+        let node = Node::new(&record);
+        self.open.push((record.path, node));
+        Ok(())
+    }
+
+    /// Attaches open nodes to their parents until `depth` of them, at least the root, are left.
+    fn close_down_to(&mut self, depth: usize) -> Result<(), BadSnapshot> {
+        while self.open.len() > depth
+            && let Some((path, node)) = self.open.pop()
+            && let Some((_, parent)) = self.open.last_mut()
+        {
+            self.ledger.enter(path.as_str(), &node);
+            ensure(parent.attach(path.name(), node), || format!("node {path} appears twice"))?;
+        }
+        Ok(())
+    }
+}
+
+fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), BadSnapshot> {
+    if holds { Ok(()) } else { Err(BadSnapshot(fault())) }
+}

@@ -1,0 +1,182 @@
+//! Unchanging views of a part of the tree, for listing it at leisure.
+
+use std::{fmt, ops::Bound, sync::Arc};
+
+use super::{Caller, SEQUENCE_END, node::Node};
+use crate::model::{Acl, Data, Lifetime, Path, Perms, Scope, Stat};
+
+/// A node that the caller may read and all below it, as they were at one zxid.
+#[derive(Clone)]
+pub struct Subtree {
+    path: Path,
+    node: Arc<Node>,
+    caller: Caller,
+}
+
+/// A node met on a [`Walk`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub path: Path,
+    pub data: Data,
+    pub stat: Stat,
+    /// Without password hashes, unless the caller has admin permission on the node.
+    pub acl: Acl,
+    pub lifetime: Lifetime,
+    /// The number that its next sequential child would get.
+    pub next_sequence: u32,
+}
+
+impl Subtree {
+    pub(super) fn new(path: Path, node: Arc<Node>, caller: Caller) -> Subtree {
+        Subtree { path, node, caller }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn data(&self) -> Data {
+        self.node.data()
+    }
+
+    pub fn stat(&self) -> Stat {
+        self.node.stat()
+    }
+
+    /// How many nodes lie below the top one, readable or not. Takes constant time.
+    pub fn descendants(&self) -> u64 {
+        self.node.usage().nodes - 1
+    }
+
+    /// The names of the top node's children in order, or of those that sort after `after`.
+    pub fn children<'a>(&'a self, after: Option<&str>) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.node.children(after.map_or(Bound::Unbounded, Bound::Excluded)).map(|(name, _)| name)
+    }
+
+    /// The nodes in `scope`, each before its children, and siblings in order of name. With `after`,
+    /// which need not exist, only those that come later in that order.
+    pub fn walk(&self, scope: Scope, after: Option<&Path>) -> Walk {
+        let mut walk = Walk {
+            cursor: Cursor::new(self.path.clone(), self.node.clone()),
+            caller: self.caller.clone(),
+            scope,
+            hidden: 0,
+        };
+        match after {
+            Some(after) if after.is_within(&self.path) => walk.seek(after, self.path.segments().count()),
+            Some(after) if after.segments().gt(self.path.segments()) => walk.cursor = Cursor::default(),
+            _ => {}
+        }
+        walk
+    }
+}
+
+impl fmt::Debug for Subtree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subtree").field("path", &self.path).field("stat", &self.stat()).finish()
+    }
+}
+
+/// A lazy walk over a [`Subtree`]. It leaves out each node that the caller may not read, with all
+/// that is below that node.
+pub struct Walk {
+    cursor: Cursor,
+    caller: Caller,
+    scope: Scope,
+    hidden: u64,
+}
+
+impl Walk {
+    /// How many unreadable nodes have been left out so far. Those below them are not counted, since
+    /// the caller may not know of them.
+    pub fn hidden(&self) -> u64 {
+        self.hidden
+    }
+
+    /// Puts the cursor where it would be just after `after`, whose first `depth` segments name the top.
+    fn seek(&mut self, after: &Path, depth: usize) {
+        let mut names = after.segments().skip(depth);
+        let mut next = self.cursor.top.take();
+        while let Some((path, node)) = next.take().filter(|(_, node)| self.may_enter(node)) {
+            let last = names.next().and_then(|name| path.join(name).ok());
+            next = last.clone().and_then(|last| node.child(last.name()).cloned().map(|child| (last, child)));
+            self.cursor.levels.push(Level { path, node, last });
+        }
+    }
+
+    fn may_enter(&self, node: &Node) -> bool {
+        self.scope.reaches(self.cursor.levels.len() + 1) && self.caller.may(Perms::READ, node.acl())
+    }
+}
+
+impl Iterator for Walk {
+    type Item = Entry;
+
+    fn next(&mut self) -> Option<Entry> {
+        loop {
+            let (path, node) = self.cursor.advance()?;
+            if self.may_enter(&node) {
+                self.cursor.enter(&path, &node);
+            }
+            if self.caller.may(Perms::READ, node.acl()) {
+                return Some(Entry {
+                    path,
+                    data: node.data(),
+                    stat: node.stat(),
+                    acl: self.caller.view(node.acl()),
+                    lifetime: node.tenure.lifetime(),
+                    next_sequence: node.children_created().min(SEQUENCE_END.into()) as u32,
+                });
+            }
+            self.hidden += 1;
+        }
+    }
+}
+
+/// `top`, which is at `path`, and every node below it, each before its children.
+pub(super) fn pre_order(path: Path, top: Arc<Node>) -> impl Iterator<Item = (Path, Arc<Node>)> {
+    let mut cursor = Cursor::new(path, top);
+    std::iter::from_fn(move || cursor.advance().inspect(|(path, node)| cursor.enter(path, node)))
+}
+
+/// A place in a pre-order traversal. It owns what it has yet to visit, and so borrows nothing.
+#[derive(Default)]
+struct Cursor {
+    /// The first node, until it has been visited.
+    top: Option<(Path, Arc<Node>)>,
+    /// The nodes whose children are being visited, outermost first.
+    levels: Vec<Level>,
+}
+
+struct Level {
+    path: Path,
+    node: Arc<Node>,
+    /// The child that was visited last.
+    last: Option<Path>,
+}
+
+impl Cursor {
+    fn new(path: Path, top: Arc<Node>) -> Cursor {
+        Cursor { top: Some((path, top)), levels: Vec::new() }
+    }
+
+    /// The next node. Its children are skipped unless it is then entered.
+    fn advance(&mut self) -> Option<(Path, Arc<Node>)> {
+        while let Some(level) = self.levels.last_mut() {
+            let from = level.last.as_ref().map_or(Bound::Unbounded, |last| Bound::Excluded(last.name()));
+            if let Some((name, child)) = level.node.children(from).next() {
+                let path = level.path.join(name).expect("the tree holds only valid paths");
+                level.last = Some(path.clone());
+                return Some((path, child.clone()));
+            }
+            self.levels.pop();
+        }
+        self.top.take()
+    }
+
+    fn enter(&mut self, path: &Path, node: &Arc<Node>) {
+        if node.child_count() > 0 {
+            self.levels.push(Level { path: path.clone(), node: node.clone(), last: None });
+        }
+    }
+}
