@@ -11,6 +11,12 @@ pub mod model;
 pub mod proto;
 
 #[cfg(feature = "server")]
+pub mod api;
+
+#[cfg(feature = "server")]
+pub mod config;
+
+#[cfg(feature = "server")]
 pub mod node;
 
 #[cfg(feature = "server")]

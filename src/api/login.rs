@@ -1,0 +1,106 @@
+//! Turns credentials into the identities that ACLs name. No password goes further than this.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use sha1::{Digest, Sha1};
+
+use crate::{
+    config::Config,
+    model::{Acl, Error, Identity},
+    state::Caller,
+};
+
+/// A caller's logins travel with each of its writes, so their number and size are bounded.
+const MAX_LOGINS: usize = 32;
+const MAX_ID_BYTES: usize = 1024;
+
+/// Logs in with `user:password`. Any password is accepted; a wrong one just matches no ACL.
+pub fn digest(config: &Config, caller: &mut Caller, credential: &[u8]) -> Result<(), Error> {
+    let id = digest_id(credential);
+    let is_super = config.super_digest.as_ref().is_some_and(|digest| digest.matches(id.as_bytes()));
+    add(caller, Identity::Digest(id), is_super)
+}
+
+/// Logs in a user whom SASL has authenticated.
+pub fn sasl(config: &Config, caller: &mut Caller, user: &str) -> Result<(), Error> {
+    add(caller, Identity::Sasl(user.into()), config.sasl_super_user.as_deref() == Some(user))
+}
+
+/// Logs in the holder of a certificate that TLS has verified.
+pub fn x509(config: &Config, caller: &mut Caller, subject: &str) -> Result<(), Error> {
+    add(caller, Identity::X509(subject.into()), config.x509_super_user.as_deref() == Some(subject))
+}
+
+/// The id by which an ACL names `user:password`.
+pub fn digest_id(credential: &[u8]) -> String {
+    let user = credential.split(|&byte| byte == b':').next().unwrap_or_default();
+    format!("{}:{}", String::from_utf8_lossy(user), BASE64_STANDARD.encode(Sha1::digest(credential)))
+}
+
+/// Refuses an ACL that names a kind of login that is off here, since it would lock its node away.
+/// This depends on the server's settings, so it is checked before proposing and not in `apply`.
+pub fn vet_acl(config: &Config, acl: &Acl) -> Result<(), Error> {
+    acl.grants().iter().try_for_each(|grant| match grant.identity {
+        Identity::Sasl(_) if !config.sasl_logins => Err(Error::InvalidAcl("SASL logins are off".into())),
+        Identity::X509(_) if !config.x509_logins => Err(Error::InvalidAcl("x509 logins are off".into())),
+        _ => Ok(()),
+    })
+}
+
+fn add(caller: &mut Caller, identity: Identity, is_super: bool) -> Result<(), Error> {
+    if !caller.logins.contains(&identity) {
+        if identity.parts().1.len() > MAX_ID_BYTES {
+            return Err(Error::AuthFailed(format!("the id is longer than {MAX_ID_BYTES} bytes")));
+        }
+        if caller.logins.len() >= MAX_LOGINS {
+            return Err(Error::AuthFailed(format!("a connection may have at most {MAX_LOGINS} logins")));
+        }
+        caller.logins.push(identity);
+    }
+    caller.is_super |= is_super;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        config::Settings,
+        model::{Grant, Perms},
+    };
+
+    fn config(key: &str, value: &str) -> Config {
+        let mut settings = Settings::default();
+        settings.set(key, value);
+        Config::new(&mut settings).unwrap()
+    }
+
+    #[test]
+    fn only_the_right_password_makes_the_super_user() {
+        let config = config("superDigest", "super:D/InIHSb7yEEbrWz8b9l71RjZJU=");
+        let mut caller = Caller::default();
+        digest(&config, &mut caller, b"super:wrong").unwrap();
+        assert!(!caller.is_super);
+        for credential in ["super:test", "super:test", "other:user"] {
+            digest(&config, &mut caller, credential.as_bytes()).unwrap();
+            assert!(caller.is_super);
+        }
+        assert_eq!(caller.logins.len(), 3);
+    }
+
+    #[test]
+    fn logins_are_bounded_in_number_and_size() {
+        let (config, mut caller) = (config("superUser", "root"), Caller::default());
+        assert!(digest(&config, &mut caller, &[b'u'; MAX_ID_BYTES]).is_err());
+        (0..MAX_LOGINS).for_each(|n| sasl(&config, &mut caller, &n.to_string()).unwrap());
+        assert!(sasl(&config, &mut caller, "root").is_err() && !caller.is_super);
+        assert_eq!(sasl(&config, &mut caller, "0"), Ok(()));
+    }
+
+    #[test]
+    fn an_acl_may_name_only_the_logins_that_are_on() {
+        let config = config("authProvider.1", "org.apache.zookeeper.server.auth.SASLAuthenticationProvider");
+        let acl = |scheme| Acl::new(vec![Grant { identity: Identity::new(scheme, "a"), perms: Perms::ALL }]);
+        assert_eq!(vet_acl(&config, &acl("sasl")), Ok(()));
+        assert!(matches!(vet_acl(&config, &acl("x509")), Err(Error::InvalidAcl(_))));
+    }
+}

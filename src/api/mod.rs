@@ -1,0 +1,29 @@
+//! The front ends. Each translates its protocol to and from the node's one request type, and holds
+//! no rule of its own.
+
+pub mod login;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use crate::{config::Config, node::Node, state::Caller};
+
+/// What the front ends of one server share. It is cheap to clone.
+#[derive(Clone)]
+pub struct Context {
+    pub node: Node,
+    pub config: Arc<Config>,
+}
+
+impl Context {
+    pub fn new(node: Node, config: Arc<Config>) -> Context {
+        Context { node, config }
+    }
+}
+
+/// The other end of a connection, as it was accepted.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub address: SocketAddr,
+    /// Its IP address, and its certificate's login if it showed one.
+    pub caller: Caller,
+}

@@ -1,0 +1,75 @@
+//! The `server.N` lines, and which of them is this server.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use super::{Error, Settings};
+use crate::model::{Member, MemberRole, Roster, ServerId};
+
+/// This server's id, and a roster that holds it.
+pub(super) fn read(s: &mut Settings, data_dir: &Path) -> Result<(ServerId, Roster), Error> {
+    let roster = roster(s)?;
+    let myid = data_dir.join("myid");
+    let id = match s.take("myid")? {
+        Some(id) => Some(id),
+        None => read_id(&myid)?,
+    };
+    let peer_type = s.take_entry("peerType");
+    if roster.is_empty() {
+        let id = id.unwrap_or(ServerId(1));
+        let role = MemberRole::Participant;
+        let alone =
+            Member { host: "127.0.0.1".into(), peer_port: 0, election_port: None, role, client: None };
+        return Ok((id, Roster::from([(id, alone)])));
+    }
+    let Some(id) = id.or(roster.keys().next().copied().filter(|_| roster.len() == 1)) else {
+        return Err(Error(format!(
+            "{} is missing: write this server's N from the server.N lines there, or pass --id N",
+            myid.display()
+        )));
+    };
+    let Some(me) = roster.get(&id) else {
+        return Err(Error(format!("this server's id is {id}, but there is no server.{id} line")));
+    };
+    if let Some(entry) = peer_type.filter(|entry| !entry.value.eq_ignore_ascii_case(&me.role.to_string())) {
+        s.warn(format!("{entry} is ignored, because the server.{id} line says {}", me.role));
+    }
+    Ok((id, roster))
+}
+
+fn roster(s: &mut Settings) -> Result<Roster, Error> {
+    if let Some(dynamic) = s.take::<PathBuf>("dynamicConfigFile")? {
+        s.include(&dynamic)?;
+    }
+    let mut roster = Roster::new();
+    for (number, entry) in s.take_family("server") {
+        let id: ServerId = number.parse().map_err(|_| Error(format!("{entry} must end in a number")))?;
+        let member: Member = entry.parse()?;
+        if member.peer_port == 0 {
+            return Err(entry.must_be("an address whose peer port is not 0"));
+        }
+        let clashes = |(other, known): &(&ServerId, &Member)| {
+            **other == id || known.peer_address() == member.peer_address()
+        };
+        if let Some((other, _)) = roster.iter().find(clashes) {
+            return Err(Error(format!("{entry} has the same number or address as server.{other}")));
+        }
+        roster.insert(id, member);
+    }
+    if !roster.is_empty() && roster.values().all(|member| member.role == MemberRole::Observer) {
+        return Err(Error("every server.N line is an observer, so nobody could lead".into()));
+    }
+    Ok(roster)
+}
+
+fn read_id(path: &Path) -> Result<Option<ServerId>, Error> {
+    let bytes = match fs::read(path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(Error(format!("cannot read {}: {error}", path.display()))),
+    };
+    let id = encoding_rs::UTF_8.decode(&bytes).0.trim().parse();
+    id.map(Some).map_err(|_| Error(format!("{} must hold just this server's number", path.display())))
+}

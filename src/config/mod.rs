@@ -1,0 +1,246 @@
+//! A server's configuration.
+//!
+//! [`Settings`] gathers `key=value` text from `zoo.cfg`, `ZABRA_*` variables and flags.
+//! [`Config::new`] takes each key that it knows out of them, and `leftovers` judges what remains.
+//! To add a key, give [`Config`] a field, fill it in `Config::new`, and add a row to
+//! `docs/configuration.md`.
+
+mod ensemble;
+mod leftovers;
+mod security;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::Duration,
+};
+
+pub use security::{ClientAuth, Secret, TlsFiles, is_loopback};
+pub use settings::Settings;
+use value::{OrUnset, Size};
+
+use crate::model::{Member, Roster, ServerId};
+
+const MIB: usize = 1 << 20;
+const VALUE_CEILING_BYTES: usize = 64 * MIB;
+
+/// Why a server cannot start with these settings, in one line.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+/// Everything that an operator can set. `docs/configuration.md` gives the keys and their defaults.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub id: ServerId,
+    /// Holds `id`. A standalone server is its only member, with a `peer_port` of 0.
+    pub roster: Roster,
+    pub data_dir: PathBuf,
+    pub log_dir: PathBuf,
+
+    pub peer_listen_on_all: bool,
+    pub peer_secret: Option<Secret>,
+    pub peer_tls: Option<TlsFiles>,
+    /// Whether peers that are not on loopback may go without a secret or TLS.
+    pub peer_insecure: bool,
+
+    pub heartbeat: Duration,
+    /// How long a leader may be silent. At least four heartbeats.
+    pub leader_timeout: Duration,
+    /// How long a majority of empty servers waits for the rest before founding a cluster.
+    pub founding_grace: Duration,
+    /// How long requests wait for a quorum.
+    pub quorum_patience: Duration,
+    pub disk_timeout: Duration,
+    pub session_timeout_ms: RangeInclusive<u32>,
+    /// How often finished container and TTL nodes are looked for.
+    pub sweep_interval: Duration,
+
+    pub max_value_bytes: usize,
+    /// The largest request in ZooKeeper's protocol.
+    pub max_frame_bytes: usize,
+    /// The least log between snapshots.
+    pub snapshot_log_bytes: u64,
+    /// How much log is kept in memory for followers.
+    pub catch_up_bytes: usize,
+    pub watch_history_bytes: usize,
+    pub min_free_bytes: u64,
+
+    /// `None` if clients are served only over TLS.
+    pub client_address: Option<SocketAddr>,
+    pub secure_client_address: Option<SocketAddr>,
+    /// Present if there is a secure address or `port_unification`.
+    pub client_tls: Option<TlsFiles>,
+    /// Whether `client_address` takes TLS too.
+    pub port_unification: bool,
+    /// Connections in ZooKeeper's protocol from one IP address; 0 is no limit.
+    pub max_connections_per_ip: usize,
+    /// Client connections of every kind; 0 is no limit.
+    pub max_connections: usize,
+
+    /// `user:base64(sha1("user:password"))`.
+    pub super_digest: Option<Secret>,
+    pub sasl_super_user: Option<String>,
+    /// A certificate's subject.
+    pub x509_super_user: Option<String>,
+    pub jaas_file: Option<PathBuf>,
+    /// Whether ACLs may name `sasl` ids.
+    pub sasl_logins: bool,
+    /// Whether ACLs may name `x509` ids.
+    pub x509_logins: bool,
+
+    /// Read it through [`Config::allows_word`].
+    pub word_whitelist: Vec<String>,
+    /// Whether ZooKeeper clients that ask for it may read from a server with no quorum.
+    pub read_only_mode: bool,
+    /// Whether ZooKeeper clients may change the membership.
+    pub reconfig_enabled: bool,
+    /// Whether ZooKeeper clients may create TTL nodes.
+    pub extended_types_enabled: bool,
+    pub tick_time_ms: u32,
+    /// Governs nothing, and is only reported by `conf`.
+    pub init_limit: u32,
+    /// Governs nothing, and is only reported by `conf`.
+    pub sync_limit: u32,
+}
+
+impl Config {
+    /// Empties `settings`, leaving only its warnings.
+    pub fn new(settings: &mut Settings) -> Result<Config, Error> {
+        let s = settings;
+        let data_dir = data_dir(s)?;
+        let (id, roster) = ensemble::read(s, &data_dir)?;
+        let (client_address, secure_client_address) = client_addresses(s, &roster[&id])?;
+        let port_unification = s.or("client.portUnification", false)?;
+        let client_tls = security::client_tls(s, secure_client_address.is_some() || port_unification)?;
+        let providers = security::providers(s)?;
+        let jaas_file = s.take("java.security.auth.login.config")?;
+        let tick_time_ms = s.within("tickTime", 1..=3_600_000)?.unwrap_or(2000);
+        let (max_value_bytes, max_frame_bytes) = size_limits(s)?;
+
+        let config = Config {
+            id,
+            roster,
+            log_dir: s.take("dataLogDir")?.unwrap_or_else(|| data_dir.clone()),
+            data_dir,
+            peer_listen_on_all: s.or("quorumListenOnAllIPs", false)?,
+            peer_secret: security::peer_secret(s)?,
+            peer_tls: security::peer_tls(s)?,
+            peer_insecure: s.or("peer.insecure", false)?,
+            heartbeat: s.millis("heartbeatMs", 50)?,
+            leader_timeout: s.millis("leaderTimeoutMs", 400)?,
+            founding_grace: s.millis("foundingGraceMs", 2000)?,
+            quorum_patience: s.millis("quorumPatienceMs", 3000)?,
+            disk_timeout: s.millis("diskTimeoutMs", 5000)?,
+            session_timeout_ms: session_timeouts(s, tick_time_ms)?,
+            sweep_interval: s.millis("znode.container.checkIntervalMs", 1000)?,
+            max_value_bytes,
+            max_frame_bytes,
+            snapshot_log_bytes: s.bytes("snapshotLogBytes", 64 * MIB)? as u64,
+            catch_up_bytes: s.bytes("catchUpBytes", 32 * MIB)?,
+            watch_history_bytes: s.bytes("watchHistoryBytes", 32 * MIB)?,
+            min_free_bytes: s.bytes("minFreeDiskBytes", 256 * MIB)? as u64,
+            client_address,
+            secure_client_address,
+            port_unification,
+            max_connections_per_ip: s.or("maxClientCnxns", 60)?,
+            max_connections: s.or("maxCnxns", 50_000)?,
+            super_digest: security::super_digest(s)?,
+            sasl_super_user: s.take("superUser")?,
+            x509_super_user: s.take("X509AuthenticationProvider.superUser")?,
+            sasl_logins: providers.sasl || jaas_file.is_some(),
+            x509_logins: providers.x509 || client_tls.is_some(),
+            jaas_file,
+            client_tls,
+            word_whitelist: s.or("4lw.commands.whitelist", vec!["ruok".into()])?,
+            read_only_mode: s.or("readonlymode.enabled", false)?,
+            reconfig_enabled: s.or("reconfigEnabled", false)?,
+            extended_types_enabled: s.or("extendedTypesEnabled", false)?,
+            tick_time_ms,
+            init_limit: s.or("initLimit", 10)?,
+            sync_limit: s.or("syncLimit", 5)?,
+        };
+        leftovers::judge(s)?;
+        config.check_timing()?;
+        security::check_peers(&config)?;
+        Ok(config)
+    }
+
+    /// Whether this server has no peers and no peer port.
+    pub fn is_standalone(&self) -> bool {
+        self.roster[&self.id].peer_port == 0
+    }
+
+    /// Whether a four-letter word may be answered. As in ZooKeeper, `srvr` always may, and `isro`
+    /// may in read-only mode, whose clients depend on it.
+    pub fn allows_word(&self, word: &str) -> bool {
+        let implied = word == "srvr" || (word == "isro" && self.read_only_mode);
+        implied || self.word_whitelist.iter().any(|listed| listed == "*" || listed == word)
+    }
+
+    fn check_timing(&self) -> Result<(), Error> {
+        if self.leader_timeout < 4 * self.heartbeat {
+            let (timeout, least) = (self.leader_timeout.as_millis(), 4 * self.heartbeat.as_millis());
+            return Err(Error(format!(
+                "leaderTimeoutMs is {timeout}, but must be at least {least}, four times heartbeatMs"
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn data_dir(s: &mut Settings) -> Result<PathBuf, Error> {
+    match (s.take("dataDir")?, s.file()) {
+        (Some(dir), _) => Ok(dir),
+        (None, None) => Ok("zabra-data/standalone".into()),
+        (None, Some(file)) => Err(Error(format!("{} does not set dataDir", file.display()))),
+    }
+}
+
+/// The plain address and the secure one.
+fn client_addresses(
+    s: &mut Settings,
+    me: &Member,
+) -> Result<(Option<SocketAddr>, Option<SocketAddr>), Error> {
+    let default_host = if s.file().is_some() { "0.0.0.0" } else { "127.0.0.1" };
+    let (listed_host, listed_port) = me.client.clone().unzip();
+    let secure_port = s.within("secureClientPort", 1..=u16::MAX)?;
+    let port =
+        s.within("clientPort", 1..=u16::MAX)?.or(listed_port).or(secure_port.is_none().then_some(2181));
+    let mut resolve = |key, host: Option<String>, port: Option<u16>| {
+        let host = s.take(key)?.or(host).unwrap_or_else(|| default_host.into());
+        let Some(port) = port else { return Ok(None) };
+        let found = (host.trim_matches(['[', ']']), port).to_socket_addrs().map(Iterator::min);
+        found.map_err(|error| Error(format!("{key}: cannot resolve {host:?}: {error}")))
+    };
+    Ok((
+        resolve("clientPortAddress", listed_host, port)?,
+        resolve("secureClientPortAddress", None, secure_port)?,
+    ))
+}
+
+fn session_timeouts(s: &mut Settings, tick_time_ms: u32) -> Result<RangeInclusive<u32>, Error> {
+    let min = s.or("minSessionTimeout", OrUnset(None))?.0.unwrap_or(2 * tick_time_ms);
+    let max = s.or("maxSessionTimeout", OrUnset(None))?.0.unwrap_or(20 * tick_time_ms);
+    if min > max {
+        return Err(Error(format!("minSessionTimeout ({min}) is more than maxSessionTimeout ({max})")));
+    }
+    Ok(min..=max)
+}
+
+/// The largest value, and the largest request in ZooKeeper's protocol.
+fn size_limits(s: &mut Settings) -> Result<(usize, usize), Error> {
+    let mut frame = s.within("jute.maxbuffer", Size(1024)..=Size(i32::MAX as usize))?.map(|size| size.0);
+    if frame.is_some_and(|bytes| bytes > VALUE_CEILING_BYTES) {
+        s.warn(format!("jute.maxbuffer is lowered to {VALUE_CEILING_BYTES}, the most that zabra allows"));
+        frame = Some(VALUE_CEILING_BYTES);
+    }
+    let value = s.within("maxValueBytes", Size(1)..=Size(VALUE_CEILING_BYTES))?;
+    let value = value.map_or(frame.unwrap_or(0).max(MIB), |size| size.0);
+    Ok((value, frame.unwrap_or(value.max(MIB) - 1)))
+}

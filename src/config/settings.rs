@@ -1,0 +1,192 @@
+//! Settings as text, each with a note of where it was written.
+
+use std::{
+    collections::BTreeMap,
+    fmt, fs,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use java_properties::{LineContent, PropertiesIter};
+
+use super::{
+    Error,
+    value::{Size, Value},
+};
+
+const DAY_MS: u64 = 86_400_000;
+
+/// Settings that have yet to be understood. A later one replaces an earlier one with the same key.
+#[derive(Default)]
+pub struct Settings {
+    file: Option<PathBuf>,
+    /// By [`fold`]ed key.
+    entries: BTreeMap<String, Entry>,
+    warnings: Vec<String>,
+    /// Every key that was looked for, for the test that holds the manual to them.
+    #[cfg(test)]
+    pub(super) known: std::collections::BTreeSet<String>,
+}
+
+pub(super) struct Entry {
+    pub key: String,
+    pub value: String,
+    /// Such as `zoo.cfg line 3`.
+    pub source: String,
+}
+
+impl Settings {
+    /// Reads a `zoo.cfg`.
+    pub fn from_file(path: &Path) -> Result<Settings, Error> {
+        let mut settings = Settings { file: Some(path.into()), ..Settings::default() };
+        for entry in read_properties(path)? {
+            if let Some(earlier) = settings.entries.get(&fold(&entry.key))
+                && earlier.value != entry.value
+            {
+                settings.warn(format!("{entry} replaces the value at {}", earlier.source));
+            }
+            settings.insert(entry);
+        }
+        Ok(settings)
+    }
+
+    /// Adds those of these environment variables whose names start with `ZABRA_`.
+    pub fn add_variables(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
+        for (key, value) in variables {
+            // For a Service named zabra-client, Kubernetes sets ZABRA_CLIENT_PORT=tcp://….
+            if key.starts_with("ZABRA_") && !value.starts_with("tcp://") {
+                self.insert(Entry { key, value, source: "the environment".into() });
+            }
+        }
+    }
+
+    /// Adds a setting from the command line.
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.insert(Entry { key: key.into(), value: value.into(), source: "the command line".into() });
+    }
+
+    /// What the operator should be told, though it does not stop the server.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    pub(super) fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    /// Adds the settings of another file, below those that are already here.
+    pub(super) fn include(&mut self, path: &Path) -> Result<(), Error> {
+        for entry in read_properties(path)?.into_iter().rev() {
+            self.entries.entry(fold(&entry.key)).or_insert(entry);
+        }
+        Ok(())
+    }
+
+    /// Removes a setting and gives its value. An empty one counts as absent.
+    pub(super) fn take<T: Value>(&mut self, key: &str) -> Result<Option<T>, Error> {
+        self.take_entry(key).map(|entry| entry.parse()).transpose()
+    }
+
+    pub(super) fn or<T: Value>(&mut self, key: &str, default: T) -> Result<T, Error> {
+        Ok(self.take(key)?.unwrap_or(default))
+    }
+
+    pub(super) fn within<T>(&mut self, key: &str, range: RangeInclusive<T>) -> Result<Option<T>, Error>
+    where
+        T: Value + PartialOrd + fmt::Display,
+    {
+        let Some(entry) = self.take_entry(key) else { return Ok(None) };
+        match entry.parse()? {
+            value if range.contains(&value) => Ok(Some(value)),
+            _ => Err(entry.must_be(format_args!("from {} to {}", range.start(), range.end()))),
+        }
+    }
+
+    pub(super) fn millis(&mut self, key: &str, default: u64) -> Result<Duration, Error> {
+        Ok(Duration::from_millis(self.within(key, 1..=DAY_MS)?.unwrap_or(default)))
+    }
+
+    pub(super) fn bytes(&mut self, key: &str, default: usize) -> Result<usize, Error> {
+        Ok(self.or(key, Size(default))?.0)
+    }
+
+    pub(super) fn take_entry(&mut self, key: &str) -> Option<Entry> {
+        #[cfg(test)]
+        self.known.insert(key.into());
+        self.entries.remove(&fold(key)).filter(|entry| !entry.value.is_empty())
+    }
+
+    /// Removes every `family.N`, and gives each with its `N`.
+    pub(super) fn take_family(&mut self, family: &str) -> Vec<(String, Entry)> {
+        #[cfg(test)]
+        self.known.insert(format!("{family}.N"));
+        let member = |entry: &Entry| {
+            let key = bare(&entry.key);
+            let (head, tail) = key.split_once('.').or_else(|| key.rsplit_once('_'))?;
+            (fold(head) == fold(family)).then(|| tail.to_owned())
+        };
+        let taken = self.entries.extract_if(.., |_, entry| member(entry).is_some());
+        taken
+            .filter_map(|(_, entry)| Some((member(&entry)?, entry)))
+            .filter(|(_, entry)| !entry.value.is_empty())
+            .collect()
+    }
+
+    /// Removes all that is left, by folded key.
+    pub(super) fn take_rest(&mut self) -> BTreeMap<String, Entry> {
+        std::mem::take(&mut self.entries)
+    }
+
+    fn insert(&mut self, mut entry: Entry) {
+        entry.value = entry.value.trim().into();
+        self.entries.insert(fold(&entry.key), entry);
+    }
+}
+
+impl Entry {
+    pub fn parse<T: Value>(&self) -> Result<T, Error> {
+        T::parse(&self.value).ok_or_else(|| self.must_be(T::EXPECTED))
+    }
+
+    /// Shows the value, so it is not for secrets.
+    pub fn must_be(&self, expected: impl fmt::Display) -> Error {
+        let hint = if self.value.contains('#') { " (a comment needs a line of its own)" } else { "" };
+        Error(format!("{self} is {:?}, but must be {expected}{hint}", self.value))
+    }
+}
+
+/// Never shows the value, which may be a secret.
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.source, self.key.escape_debug())
+    }
+}
+
+/// The form in which keys are compared, so that `ZABRA_CLIENT_PORT` is `clientPort`, and the Java
+/// system property `zookeeper.superUser` is `superUser`.
+pub(super) fn fold(key: &str) -> String {
+    bare(key).chars().filter(|c| !"._-".contains(*c)).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+fn bare(key: &str) -> &str {
+    key.strip_prefix("ZABRA_").or_else(|| key.strip_prefix("zookeeper.")).unwrap_or(key)
+}
+
+fn read_properties(path: &Path) -> Result<Vec<Entry>, Error> {
+    let unreadable = |error: &dyn fmt::Display| Error(format!("cannot read {}: {error}", path.display()));
+    let bytes = fs::read(path).map_err(|error| unreadable(&error))?;
+    let mut entries = Vec::new();
+    for line in PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8) {
+        let line = line.map_err(|error| unreadable(&error))?;
+        let source = format!("{} line {}", path.display(), line.line_number());
+        if let LineContent::KVPair(key, value) = line.consume_content() {
+            entries.push(Entry { key, value: value.trim().into(), source });
+        }
+    }
+    Ok(entries)
+}

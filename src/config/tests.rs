@@ -1,0 +1,165 @@
+use tempfile::TempDir;
+
+use super::*;
+
+const THREE: &str = "myid=2\nserver.1=127.0.0.1:1\nserver.2=localhost:2\nserver.3=[::1]:3\n";
+
+/// The settings of a `zoo.cfg` in a directory that is also its `dataDir`, and which `$` stands for.
+fn written(text: &str) -> (Settings, TempDir) {
+    let dir = TempDir::new().unwrap();
+    let file = dir.path().join("zoo.cfg");
+    std::fs::write(&file, format!("{text}\ndataDir=$\n").replace('$', dir.path().to_str().unwrap())).unwrap();
+    (Settings::from_file(&file).unwrap(), dir)
+}
+
+fn config(text: &str) -> Config {
+    Config::new(&mut written(text).0).unwrap()
+}
+
+fn refusal(text: &str) -> String {
+    Config::new(&mut written(text).0).unwrap_err().to_string()
+}
+
+#[test]
+fn with_no_file_a_server_stands_alone_on_loopback() {
+    let config = Config::new(&mut Settings::default()).unwrap();
+    assert!(config.is_standalone());
+    assert_eq!(config.client_address, Some("127.0.0.1:2181".parse().unwrap()));
+    assert_eq!(config.session_timeout_ms, 4000..=40_000);
+    assert_eq!((config.max_value_bytes, config.max_frame_bytes), (1 << 20, 1_048_575));
+    assert!(config.allows_word("ruok") && config.allows_word("srvr") && !config.allows_word("dump"));
+}
+
+#[test]
+fn files_are_read_as_people_write_them() {
+    let (mut settings, dir) = written(
+        "\u{feff}tickTime = 100 \r\n# note\r\n  dataLogDir: /données\r\nmaxSessionTimeout=-1\r\n\
+         4lw.commands.whitelist=stat, \\\r\n  mntr\r\ndynamicConfigFile=$/dynamic\r\nsnapCount=5\r\n",
+    );
+    let dynamic = "server.1=[::1]:1:2:participant;[::1]:2191\nserver.7=[::1]:3:4:observer;2197\nversion=1a\n";
+    std::fs::write(dir.path().join("dynamic"), dynamic).unwrap();
+    std::fs::write(dir.path().join("myid"), "\u{feff} 1\r\n").unwrap();
+    let config = Config::new(&mut settings).unwrap();
+    assert_eq!((config.id, config.roster.len()), (ServerId(1), 2));
+    assert_eq!(config.client_address, Some("[::1]:2191".parse().unwrap()));
+    assert_eq!(config.session_timeout_ms, 200..=2000);
+    assert_eq!(config.log_dir, PathBuf::from("/données"));
+    assert!(config.allows_word("mntr") && config.allows_word("srvr") && !config.allows_word("ruok"));
+    assert_eq!(settings.warnings(), [""; 0]);
+}
+
+#[test]
+fn variables_override_the_file_and_flags_override_both() {
+    let (mut settings, _dir) = written(&format!("{THREE}clientPort=1\nheartbeatMs=1\nmaxClientCnxns=1"));
+    let variables = [
+        ("ZABRA_HEARTBEAT_MS", "2"),
+        ("ZABRA_MAX_CLIENT_CNXNS", "2"),
+        ("ZABRA_SERVER_3", "127.0.0.3:33"),
+        ("ZABRA_SERVER", "for clients"),
+        ("ZABRA_CLIENT_PORT", "tcp://10.0.0.1:2181"),
+        ("HEARTBEAT_MS", "9"),
+    ];
+    settings.add_variables(variables.map(|(name, value)| (name.into(), value.into())));
+    settings.set("maxClientCnxns", "3");
+    let config = Config::new(&mut settings).unwrap();
+    assert_eq!(config.client_address, Some("0.0.0.0:1".parse().unwrap()));
+    assert_eq!((config.heartbeat.as_millis(), config.max_connections_per_ip), (2, 3));
+    assert_eq!(config.roster[&ServerId(3)].peer_address(), "127.0.0.3:33");
+    assert_eq!(settings.warnings(), [""; 0]);
+}
+
+#[test]
+fn unknown_and_repeated_keys_are_warnings_that_show_no_value() {
+    let (mut settings, _dir) =
+        written("peer.secrt=hunter2\ntickTime=1\ntickTime=2\nautopurge.purgeInterval=1");
+    assert_eq!(Config::new(&mut settings).unwrap().tick_time_ms, 2);
+    let [repeated, unknown] = settings.warnings() else { panic!("{:?}", settings.warnings()) };
+    assert!(repeated.contains("line 3: tickTime replaces the value at"), "{repeated}");
+    assert!(unknown.contains("line 1: peer.secrt is not a setting") && !unknown.contains("hunter2"));
+}
+
+#[test]
+fn a_bad_setting_gets_one_line_that_names_the_cause() {
+    for (text, cause) in [
+        ("clientPort=21x", "line 1: clientPort is \"21x\", but must be a port number"),
+        ("tickTime=2000 # ms", "a comment needs a line of its own"),
+        ("heartbeatMs=0", "must be from 1 to"),
+        ("heartbeatMs=101", "must be at least 404"),
+        ("reconfigEnabled=yes", "true or false"),
+        ("maxValueBytes=65MiB", "from 1 to 67108864"),
+        ("minSessionTimeout=50000", "more than maxSessionTimeout (40000)"),
+        ("server.a=h:1", "server.a must end in a number"),
+        ("server.1=h", "must be host:peerPort"),
+        ("server.1=h:0", "peer port is not 0"),
+        ("server.1=h:1\nserver.2=h:1", "same number or address as server.1"),
+        ("server.1=h:1\nserver.2=h:2", "myid is missing"),
+        ("server.1=h:1:observer", "nobody could lead"),
+        ("server.1=h:1\nmyid=4", "no server.4 line"),
+        ("dynamicConfigFile=$/gone", "cannot read"),
+        ("peer.secretFile=$/gone", "cannot read"),
+        ("superDigest=super:password", "zabra digest"),
+        ("secureClientPort=1", "ssl.keyStore.location must name a PEM file"),
+        ("sslQuorum=true\nssl.quorum.keyStore.location=a.pem", "ssl.quorum.trustStore.location must"),
+        (
+            "secureClientPort=1\nssl.keyStore.location=/k.jks",
+            "keytool -importkeystore -srckeystore \"/k.jks\"",
+        ),
+        ("quorum.auth.enableSasl=true", "SASL between servers"),
+        ("kerberos.removeHostFromPrincipal=true", "Kerberos"),
+        ("zookeeper.sessionRequireClientSASLAuth=true", "a login on every session"),
+        ("authProvider.1=com.example.Ldap", "ZooKeeper's own"),
+    ] {
+        let message = refusal(text);
+        assert!(message.contains(cause) && !message.contains('\n'), "{text}: {message}");
+    }
+    config("quorum.auth.enableSasl=false\nssl.keyStore.location=unused.jks");
+}
+
+#[test]
+fn a_peer_port_that_other_hosts_can_reach_must_be_protected() {
+    config(THREE);
+    for exposure in ["server.4=zk4:2888", "quorumListenOnAllIPs=true"] {
+        assert!(refusal(&format!("{THREE}{exposure}")).contains("peer.secret="));
+        let tls = "sslQuorum=true\nssl.quorum.keyStore.location=a\nssl.quorum.trustStore.location=b";
+        for cure in ["peer.secret=s", "peer.insecure=true", tls] {
+            config(&format!("{THREE}{exposure}\n{cure}"));
+        }
+    }
+}
+
+#[test]
+fn secrets_never_print() {
+    let digest = "super:D/InIHSb7yEEbrWz8b9l71RjZJU=";
+    let (mut settings, dir) = written(&format!(
+        "peer.secretFile=$/secret\nzookeeper.DigestAuthenticationProvider.superDigest={digest}"
+    ));
+    std::fs::write(dir.path().join("secret"), "hunter2\n").unwrap();
+    let config = Config::new(&mut settings).unwrap();
+    assert!(!format!("{config:?}").contains("hunter2") && !format!("{config:?}").contains(digest));
+    assert_eq!(config.peer_secret.unwrap().expose(), "hunter2");
+    assert_eq!(config.super_digest.unwrap().expose(), digest);
+}
+
+#[test]
+fn jute_maxbuffer_raises_the_value_limit_up_to_the_ceiling() {
+    let limits = |text| Some(config(text)).map(|config| (config.max_value_bytes, config.max_frame_bytes));
+    assert_eq!(limits("jute.maxbuffer=0x400000"), Some((4 * MIB, 4 * MIB)));
+    assert_eq!(limits("jute.maxbuffer=4096"), Some((MIB, 4096)));
+    assert_eq!(limits("jute.maxbuffer=1000000000"), Some((64 * MIB, 64 * MIB)));
+    assert_eq!(limits("maxValueBytes=2 MiB"), Some((2 * MIB, 2 * MIB - 1)));
+}
+
+#[test]
+fn a_secure_port_alone_opens_no_plain_one() {
+    let config = config("secureClientPort=2281\nssl.keyStore.location=a.pem\nssl.clientAuth=none");
+    assert_eq!((config.client_address, config.secure_client_address.map(|a| a.port())), (None, Some(2281)));
+}
+
+#[test]
+fn the_manual_has_a_row_for_every_key_and_no_other() {
+    let mut settings = Settings::default();
+    Config::new(&mut settings).unwrap();
+    let rows = include_str!("../../docs/configuration.md").lines().filter(|line| line.starts_with("| `"));
+    let keys = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
+    assert_eq!(keys.map(String::from).collect::<std::collections::BTreeSet<_>>(), settings.known);
+}
