@@ -2,6 +2,8 @@
 //! no rule of its own.
 
 pub mod login;
+pub mod words;
+pub mod zookeeper;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -12,11 +14,13 @@ use crate::{config::Config, node::Node, state::Caller};
 pub struct Context {
     pub node: Node,
     pub config: Arc<Config>,
+    pub zookeeper_clients: Arc<zookeeper::Clients>,
+    pub word_baseline: Arc<words::Baseline>,
 }
 
 impl Context {
     pub fn new(node: Node, config: Arc<Config>) -> Context {
-        Context { node, config }
+        Context { node, config, zookeeper_clients: Arc::default(), word_baseline: Arc::default() }
     }
 }
 

@@ -6,6 +6,7 @@
 //! `docs/configuration.md`.
 
 mod ensemble;
+mod jaas;
 mod leftovers;
 mod security;
 mod settings;
@@ -20,6 +21,7 @@ use std::{
     time::Duration,
 };
 
+pub use jaas::SaslUsers;
 pub use security::{ClientAuth, Secret, TlsFiles, is_loopback};
 pub use settings::Settings;
 use value::{OrUnset, Size};
@@ -88,7 +90,7 @@ pub struct Config {
     pub sasl_super_user: Option<String>,
     /// A certificate's subject.
     pub x509_super_user: Option<String>,
-    pub jaas_file: Option<PathBuf>,
+    pub sasl_users: SaslUsers,
     /// Whether ACLs may name `sasl` ids.
     pub sasl_logins: bool,
     /// Whether ACLs may name `x509` ids.
@@ -119,7 +121,7 @@ impl Config {
         let port_unification = s.or("client.portUnification", false)?;
         let client_tls = security::client_tls(s, secure_client_address.is_some() || port_unification)?;
         let providers = security::providers(s)?;
-        let jaas_file = s.take("java.security.auth.login.config")?;
+        let sasl_users = SaslUsers::read(s)?;
         let tick_time_ms = s.within("tickTime", 1..=3_600_000)?.unwrap_or(2000);
         let (max_value_bytes, max_frame_bytes) = size_limits(s)?;
 
@@ -153,9 +155,9 @@ impl Config {
             super_digest: security::super_digest(s)?,
             sasl_super_user: s.take("superUser")?,
             x509_super_user: s.take("X509AuthenticationProvider.superUser")?,
-            sasl_logins: providers.sasl || jaas_file.is_some(),
+            sasl_logins: providers.sasl || sasl_users.is_some(),
             x509_logins: providers.x509 || client_tls.is_some(),
-            jaas_file,
+            sasl_users: sasl_users.unwrap_or_default(),
             client_tls,
             word_whitelist: s.or("4lw.commands.whitelist", vec!["ruok".into()])?,
             read_only_mode: s.or("readonlymode.enabled", false)?,

@@ -1,0 +1,102 @@
+//! The words that list connections, sessions and watches.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use crate::{
+    api::{
+        Context,
+        zookeeper::{ClientReport, codes::Opcode},
+    },
+    model::{Path, SessionId},
+    node::Inspection,
+    state::State,
+};
+
+/// A line for each client, then an empty one.
+pub fn clients(context: &Context, detailed: bool) -> String {
+    let line = |client: &ClientReport| {
+        let ClientReport { address, outstanding, received, sent, .. } = client;
+        let details = if detailed { details(client) } else { String::new() };
+        // No brackets around an IPv6 address: zktop does not expect them.
+        let (ip, port) = (address.ip().to_canonical(), address.port());
+        format!(" /{ip}:{port}[1](queued={outstanding},recved={received},sent={sent}{details})\n")
+    };
+    context.zookeeper_clients.reports().iter().map(line).collect::<String>() + "\n"
+}
+
+fn details(ClientReport { session, established, timeout_ms, activity, .. }: &ClientReport) -> String {
+    let unix_ms = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+    let fields: [(&str, &dyn Display); _] = [
+        ("sid", &session.unwrap_or(SessionId(0))),
+        ("lop", &activity.opcode.map_or("NA", Opcode::label)),
+        ("est", &unix_ms(*established)),
+        ("to", timeout_ms),
+        ("lcxid", &format_args!("{:#x}", activity.xid)),
+        ("lzxid", &activity.zxid),
+        ("lresp", &activity.answered_at.map_or(0, |at| unix_ms(SystemTime::now() - at.elapsed()))),
+        ("llat", &activity.last.as_millis()),
+        ("minlat", &activity.min.unwrap_or_default().as_millis()),
+        ("avglat", &(activity.total.as_millis() / u128::from(activity.samples.max(1)))),
+        ("maxlat", &activity.max.as_millis()),
+    ];
+    fields.iter().map(|(key, value)| format!(",{key}={value}")).collect()
+}
+
+/// Answers a word that needs the whole state. That may be large, so it is read on a thread of its own.
+pub async fn inspect(word: &'static str, context: &Context) -> Option<String> {
+    let (inspection, context) = (context.node.inspect().await.ok()?, context.clone());
+    let describe = move || match word {
+        "dump" => dump(&inspection.image.state, &context),
+        "wchc" => groups(watches(&inspection).collect()) + "\n",
+        "wchp" => groups(watches(&inspection).map(|(session, path)| (path, session)).collect()) + "\n",
+        _ => wchs(&inspection),
+    };
+    tokio::task::spawn_blocking(describe).await.ok()
+}
+
+fn watches(inspection: &Inspection) -> impl Iterator<Item = (SessionId, &Path)> {
+    inspection.connections.iter().flat_map(|connection| {
+        let session = connection.session.map_or(SessionId(0), |(id, _)| id);
+        connection.watched.iter().map(move |path| (session, path))
+    })
+}
+
+fn wchs(inspection: &Inspection) -> String {
+    let connections =
+        inspection.connections.iter().filter(|connection| !connection.watched.is_empty()).count();
+    let paths = watches(inspection).map(|(_, path)| path).collect::<BTreeSet<_>>().len();
+    let total = watches(inspection).count();
+    format!("{connections} connections watching {paths} paths\nTotal watches:{total}\n")
+}
+
+/// Each heading on a line, with its items indented below it.
+fn groups<H: Display + Ord, I: Display>(pairs: BTreeSet<(H, I)>) -> String {
+    let mut groups = BTreeMap::<H, String>::new();
+    for (heading, item) in pairs {
+        *groups.entry(heading).or_default() += &format!("\t{item}\n");
+    }
+    groups.iter().map(|(heading, items)| format!("{heading}\n{items}")).collect()
+}
+
+fn dump(state: &State, context: &Context) -> String {
+    let mut text = format!("SessionTracker dump:\nGlobal Sessions({}):\n", state.summary().sessions);
+    text.extend(state.sessions().map(|(id, session)| format!("{id}\t{}ms\n", session.timeout_ms)));
+
+    let owners = || state.sessions().filter(|(_, session)| session.ephemerals().next().is_some());
+    text += &format!("ephemeral nodes dump:\nSessions with Ephemerals ({}):\n", owners().count());
+    for (id, session) in owners() {
+        text += &format!("{id}:\n");
+        text.extend(session.ephemerals().map(|path| format!("\t{path}\n")));
+    }
+
+    let clients = context.zookeeper_clients.reports();
+    text += &format!("Connections dump:\nConnections ({}):\n", clients.len());
+    text.extend(clients.iter().map(|client| {
+        format!("\tip: /{} sessionId: {}\n", client.address, client.session.unwrap_or(SessionId(0)))
+    }));
+    text
+}

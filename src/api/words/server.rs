@@ -1,0 +1,182 @@
+//! The words that describe the server as a whole.
+
+use std::{env::consts, fs, net::SocketAddr, path::Path, sync::atomic::Ordering::Relaxed};
+
+use rustix::process::{Resource, getrlimit};
+
+use super::{VERSION, lines};
+use crate::{
+    api::Context,
+    model::{Health, MemberRole, Role, Status},
+};
+
+/// What `mntr` and `srvr` call the server's state.
+fn mode(context: &Context, status: &Status) -> &'static str {
+    match status.role {
+        _ if !status.ready => "read-only",
+        _ if context.config.is_standalone() => "standalone",
+        Role::Leading => "leader",
+        Role::Observing => "observer",
+        Role::Following | Role::Looking => "follower",
+    }
+}
+
+/// `stat` is `srvr` with a list of clients.
+pub fn srvr(context: &Context, status: &Status, clients: &str) -> String {
+    let metrics = context.node.metrics();
+    let tally = context.word_baseline.tally(metrics);
+    let summary = lines(
+        "",
+        ": ",
+        &[
+            (
+                "Latency min/avg/max",
+                &format_args!("{}/{:.4}/{}", tally.min_ms, tally.average_ms, tally.max_ms),
+            ),
+            ("Received", &tally.received),
+            ("Sent", &tally.sent),
+            ("Connections", &context.zookeeper_clients.count()),
+            ("Outstanding", &metrics.outstanding.load(Relaxed)),
+            ("Zxid", &status.applied_zxid),
+            ("Mode", &mode(context, status)),
+            ("Node count", &status.nodes),
+        ],
+    );
+    format!("Zookeeper version: {VERSION}\n{clients}{summary}")
+}
+
+pub fn mntr(context: &Context, status: &Status) -> String {
+    let metrics = context.node.metrics();
+    let (tally, mode) = (context.word_baseline.tally(metrics), mode(context, status));
+    let role = status.role.to_string().to_lowercase();
+    let common = lines(
+        "zk_",
+        "\t",
+        &[
+            ("version", &VERSION),
+            ("server_state", &mode),
+            ("peer_state", &format_args!("{role}{}", if status.ready { " - broadcast" } else { "" })),
+            ("avg_latency", &format_args!("{:.4}", tally.average_ms)),
+            ("max_latency", &tally.max_ms),
+            ("min_latency", &tally.min_ms),
+            ("packets_received", &tally.received),
+            ("packets_sent", &tally.sent),
+            ("num_alive_connections", &context.zookeeper_clients.count()),
+            ("outstanding_requests", &metrics.outstanding.load(Relaxed)),
+            ("znode_count", &status.nodes),
+            ("watch_count", &status.watches),
+            ("ephemerals_count", &status.ephemerals),
+            ("approximate_data_size", &status.data_bytes),
+            ("open_file_descriptor_count", &fs::read_dir("/dev/fd").map_or(0, Iterator::count)),
+            ("max_file_descriptor_count", &getrlimit(Resource::Nofile).current.unwrap_or(i64::MAX as u64)),
+            ("uptime", &metrics.started.elapsed().as_millis()),
+            ("global_sessions", &status.sessions),
+            ("quorum_size", &status.members.iter().filter(|member| member.voting).count()),
+        ],
+    );
+    if mode == "leader" { common + &learners(status) } else { common }
+}
+
+/// The leader's lines of `mntr`.
+fn learners(status: &Status) -> String {
+    let others =
+        || status.members.iter().filter(|other| other.id != status.id && other.health != Health::Down);
+    let synced =
+        |role| others().filter(|other| other.health == Health::Up && other.role == Some(role)).count();
+    let (followers, observers) = (synced(Role::Following), synced(Role::Observing));
+    lines(
+        "zk_",
+        "\t",
+        &[
+            ("learners", &others().count()),
+            // What ZooKeeper called `learners` before 3.6, and many exporters still look for.
+            ("followers", &others().count()),
+            ("synced_followers", &followers),
+            ("synced_observers", &observers),
+            ("pending_syncs", &(others().count() - followers - observers)),
+        ],
+    )
+}
+
+pub async fn conf(context: &Context, status: &Status) -> String {
+    let config = &context.config;
+    let [data_bytes, log_bytes] = directory_sizes(context).await;
+    let port = |address: Option<SocketAddr>| address.map_or(-1, |address| i32::from(address.port()));
+    let common = lines(
+        "",
+        "=",
+        &[
+            ("clientPort", &port(config.client_address)),
+            ("secureClientPort", &port(config.secure_client_address)),
+            ("dataDir", &config.data_dir.display()),
+            ("dataDirSize", &data_bytes),
+            ("dataLogDir", &config.log_dir.display()),
+            ("dataLogSize", &log_bytes),
+            ("tickTime", &config.tick_time_ms),
+            ("maxClientCnxns", &config.max_connections_per_ip),
+            ("minSessionTimeout", config.session_timeout_ms.start()),
+            ("maxSessionTimeout", config.session_timeout_ms.end()),
+            ("clientPortListenBacklog", &-1),
+            ("serverId", &status.id),
+        ],
+    );
+    if config.is_standalone() { common } else { common + &ensemble(context, status) }
+}
+
+/// An ensemble member's lines of `conf`.
+fn ensemble(context: &Context, status: &Status) -> String {
+    let listed = status.members.iter().find(|other| other.id == status.id);
+    let me = listed.map_or(&context.config.roster[&status.id], |listed| &listed.member);
+    let settings = lines(
+        "",
+        "=",
+        &[
+            ("initLimit", &context.config.init_limit),
+            ("syncLimit", &context.config.sync_limit),
+            // ZooKeeper's number for Fast Leader Election.
+            ("electionAlg", &3),
+            ("electionPort", &me.election_port.unwrap_or(me.peer_port)),
+            ("quorumPort", &me.peer_port),
+            ("peerType", &u8::from(me.role == MemberRole::Observer)),
+        ],
+    );
+    let members: String =
+        status.members.iter().map(|other| format!("server.{}={}\n", other.id, other.member)).collect();
+    format!("{settings}membership: \n{members}version={:x}", status.roster_version.0)
+}
+
+pub async fn dirs(context: &Context) -> String {
+    let [data_bytes, log_bytes] = directory_sizes(context).await;
+    lines("", ": ", &[("datadir_size", &data_bytes), ("logdir_size", &log_bytes)])
+}
+
+async fn directory_sizes(context: &Context) -> [u64; 2] {
+    let config = context.config.clone();
+    let measure = move || [&config.data_dir, &config.log_dir].map(|directory| size(directory));
+    tokio::task::spawn_blocking(measure).await.unwrap_or_default()
+}
+
+/// The bytes in all the files below `directory`. One that is purged meanwhile counts for nothing.
+fn size(directory: &Path) -> u64 {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let bytes = entries.filter_map(|entry| {
+        let metadata = entry.metadata().ok()?;
+        Some(if metadata.is_dir() { size(&entry.path()) } else { metadata.len() })
+    });
+    bytes.sum()
+}
+
+pub fn envi() -> String {
+    let facts = lines(
+        "",
+        "=",
+        &[
+            ("zookeeper.version", &VERSION),
+            ("zabra.version", &env!("CARGO_PKG_VERSION")),
+            ("os.name", &consts::OS),
+            ("os.arch", &consts::ARCH),
+            ("user.dir", &std::env::current_dir().unwrap_or_default().display()),
+        ],
+    );
+    format!("Environment:\n{facts}")
+}

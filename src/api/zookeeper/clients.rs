@@ -1,0 +1,147 @@
+//! The open connections, as the four-letter words list them.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, atomic::Ordering::Relaxed},
+    time::{Duration, Instant, SystemTime},
+};
+
+use super::{codes::Opcode, handshake::Greeted};
+use crate::{
+    model::{SessionId, Zxid},
+    node::{Connection, Traffic},
+    replica::ConnectionId,
+};
+
+/// The clients that speak ZooKeeper's protocol to this server.
+#[derive(Default)]
+pub struct Clients(Mutex<BTreeMap<ConnectionId, Arc<Mutex<Entry>>>>);
+
+struct Entry {
+    /// Its `received` and `sent` are those at the last reset.
+    report: ClientReport,
+    traffic: Arc<Traffic>,
+}
+
+/// One connection at one moment. The counts are since the last reset.
+#[derive(Clone, Debug)]
+pub struct ClientReport {
+    pub address: SocketAddr,
+    /// `None` on a read-only connection.
+    pub session: Option<SessionId>,
+    pub timeout_ms: u32,
+    pub established: SystemTime,
+    pub outstanding: u64,
+    pub received: u64,
+    pub sent: u64,
+    pub activity: Activity,
+}
+
+/// A connection's latest reply, and its latencies. The last reply of each batch is the sample.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    pub opcode: Option<Opcode>,
+    /// The last xid that the client chose for itself.
+    pub xid: i32,
+    pub zxid: Zxid,
+    pub answered_at: Option<Instant>,
+    pub last: Duration,
+    pub min: Option<Duration>,
+    pub max: Duration,
+    pub total: Duration,
+    pub samples: u64,
+}
+
+pub(super) struct Answered {
+    pub opcode: Option<Opcode>,
+    pub xid: i32,
+    pub zxid: Zxid,
+    pub read_at: Instant,
+}
+
+/// Keeps a connection listed.
+pub(super) struct Registration<'a> {
+    clients: &'a Clients,
+    id: ConnectionId,
+    entry: Arc<Mutex<Entry>>,
+}
+
+impl Clients {
+    pub(super) fn register(
+        &self,
+        address: SocketAddr,
+        connection: &Connection,
+        greeted: &Greeted,
+    ) -> Registration<'_> {
+        let report = ClientReport {
+            address,
+            session: greeted.session,
+            timeout_ms: greeted.timeout_ms,
+            established: SystemTime::now(),
+            outstanding: 0,
+            received: 0,
+            sent: 0,
+            activity: Activity::default(),
+        };
+        let entry = Arc::new(Mutex::new(Entry { report, traffic: connection.traffic().clone() }));
+        lock(&self.0).insert(connection.id(), entry.clone());
+        Registration { clients: self, id: connection.id(), entry }
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.0).len()
+    }
+
+    /// Oldest first.
+    pub fn reports(&self) -> Vec<ClientReport> {
+        let report = |entry: &Arc<Mutex<Entry>>| {
+            let Entry { report, traffic } = &*lock(entry);
+            ClientReport {
+                outstanding: traffic.outstanding.load(Relaxed),
+                received: traffic.received.load(Relaxed) - report.received,
+                sent: traffic.sent.load(Relaxed) - report.sent,
+                ..report.clone()
+            }
+        };
+        lock(&self.0).values().map(report).collect()
+    }
+
+    pub fn reset(&self) {
+        for entry in lock(&self.0).values() {
+            let Entry { report, traffic } = &mut *lock(entry);
+            report.received = traffic.received.load(Relaxed);
+            report.sent = traffic.sent.load(Relaxed);
+            report.activity = Activity::default();
+        }
+    }
+}
+
+impl Registration<'_> {
+    pub fn record(&self, Answered { opcode, xid, zxid, read_at }: Answered) {
+        let now = Instant::now();
+        let latency = now - read_at;
+        let activity = &mut lock(&self.entry).report.activity;
+        *activity = Activity {
+            opcode,
+            xid: if xid < 0 { activity.xid } else { xid },
+            zxid,
+            answered_at: Some(now),
+            last: latency,
+            min: Some(activity.min.map_or(latency, |min| min.min(latency))),
+            max: activity.max.max(latency),
+            total: activity.total + latency,
+            samples: activity.samples + 1,
+        };
+    }
+}
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        lock(&self.clients.0).remove(&self.id);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics while it holds this lock")
+}

@@ -1,0 +1,58 @@
+//! Apache ZooKeeper's client protocol.
+//!
+//! A connection opens with a `handshake`, which attaches it to a session. From then on the `pump`
+//! moves bytes: each frame becomes exactly one [`Call`](crate::replica::Call) (`request`, `ops`),
+//! and each output becomes a frame (`reply`). Even a request that is answered here, such as a
+//! malformed one, takes a call through the replica, whose order is then the only order there is.
+
+mod clients;
+pub mod codes;
+mod handshake;
+mod ops;
+mod pump;
+mod reply;
+mod request;
+mod sasl;
+
+pub use clients::{Activity, ClientReport, Clients};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+
+use super::{Client, Context};
+use crate::{jute, model::Error};
+
+/// Serves one client until its connection ends.
+pub async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin + Send, client: Client, context: Context) {
+    let address = client.address;
+    let mut connection = context.node.connect(client.caller.clone());
+    let end = match handshake::greet(&mut stream, &mut connection, &context).await {
+        Ok(greeted) => pump::run(&mut stream, connection, greeted, client, &context).await,
+        Err(end) => end,
+    };
+    match end {
+        End::BadFrame(_) => tracing::warn!(client = %address, "closed a connection: {end}"),
+        _ => tracing::debug!(client = %address, "closed a connection: {end}"),
+    }
+    // TLS says goodbye here. A client that is not reading does without.
+    let _ = tokio::time::timeout(handshake::DEADLINE, stream.shutdown()).await;
+}
+
+/// Why a connection ended.
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error("the client has had its last reply")]
+    Finished,
+    #[error("the client fell silent")]
+    Silent,
+    #[error("the client has seen a zxid that this ensemble never reached")]
+    ClientAhead,
+    #[error("the quorum is back, so the client can have a session")]
+    Writable,
+    #[error("{0}; jute.maxbuffer sets the limit on requests")]
+    BadFrame(#[from] jute::BadFrame),
+    #[error(transparent)]
+    Malformed(#[from] jute::Malformed),
+    #[error(transparent)]
+    Replica(#[from] Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}

@@ -1,0 +1,275 @@
+//! Turns a request into a call, and a note of how to answer it.
+
+use super::{
+    codes::{Code, Opcode},
+    ops::{self, Plan, Step},
+    sasl::{Progress, Sasl},
+};
+use crate::{
+    api::login,
+    config::Config,
+    jute::{Malformed, Reader, Writer},
+    model::{Error, Identity, Path},
+    replica::{Call, Freshness, Rearm, WatchKind},
+    state::{Caller, Command, Read},
+};
+
+/// A request that awaits its reply.
+#[derive(Debug)]
+pub struct Pending {
+    pub xid: i32,
+    /// `None` if it is not one that we know.
+    pub opcode: Option<Opcode>,
+    pub form: Form,
+}
+
+/// What goes into a reply.
+#[derive(Debug)]
+pub enum Form {
+    /// The call's result.
+    Result,
+    Multi(Plan),
+    /// Each entry's opcode, or `None` where its path is invalid and nothing was read.
+    MultiRead(Vec<Option<Opcode>>),
+    /// This body, if the call succeeds.
+    Body(Writer),
+    /// This error. The call only holds its place in the order.
+    Failure(Code),
+}
+
+impl Pending {
+    /// Whether the connection closes after this request's reply.
+    pub fn is_last(&self) -> bool {
+        matches!(self.opcode, None | Some(Opcode::CloseSession))
+            || matches!(self.form, Form::Failure(Code::AuthFailed))
+    }
+}
+
+/// One connection's requests, and the logins that they have made.
+pub struct Translator<'a> {
+    config: &'a Config,
+    caller: Caller,
+    sasl: Sasl,
+    read_only: bool,
+}
+
+impl<'a> Translator<'a> {
+    pub fn new(config: &'a Config, caller: Caller, read_only: bool) -> Translator<'a> {
+        Translator { config, caller, sasl: Sasl::default(), read_only }
+    }
+
+    /// Fails only if the frame has no header to answer to.
+    pub fn translate(&mut self, frame: &[u8]) -> Result<(Call, Pending), Malformed> {
+        let mut reader = Reader(frame);
+        let (xid, opcode) = (reader.int()?, Opcode::new(reader.int()?));
+        let translated = opcode.ok_or(Code::Unimplemented).and_then(|opcode| self.body(opcode, &mut reader));
+        let (call, form) = match translated {
+            Ok((Call::Write { .. } | Call::Sync, _)) if self.read_only => {
+                let leaving = opcode == Some(Opcode::CloseSession);
+                (if leaving { Call::Ping } else { Call::Refuse(Error::ReadOnly) }, Form::Result)
+            }
+            Ok(translated) => translated,
+            Err(code) => (Call::Ping, Form::Failure(code)),
+        };
+        Ok((call, Pending { xid, opcode, form }))
+    }
+
+    fn body(&mut self, opcode: Opcode, reader: &mut Reader) -> Result<(Call, Form), Code> {
+        use Opcode::*;
+        let call = match opcode {
+            GetData => watchable(Read::Data, reader)?,
+            Exists => watchable(Read::Stat, reader)?,
+            GetChildren | GetChildren2 => watchable(Read::Subtree, reader)?,
+            GetAcl => read(Read::Acl(path(&reader.string()?, Code::NoNode)?), false),
+            GetAllChildrenNumber => read(Read::Subtree(path(&reader.string()?, Code::NoNode)?), false),
+            GetEphemerals => read(Read::Ephemerals { prefix: reader.string()?.trim().into() }, false),
+            MultiRead => return Ok(multi_read(reader)?),
+            Sync => {
+                let path = reader.string()?;
+                return Ok((Call::Sync, body(|body| body.string(&path))));
+            }
+
+            Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl => {
+                write(Step::parse(opcode, reader, self.config)?.into_command())
+            }
+            Multi => {
+                let (command, plan) = ops::multi(reader, self.config)?;
+                return Ok((write(command), Form::Multi(plan)));
+            }
+            Check => return Err(Code::Unimplemented),
+            Reconfig => write(ops::reconfig(reader, self.config)?),
+
+            AddWatch => return Ok((add_watch(reader)?, body(|body| body.int(Code::Ok as i32)))),
+            CheckWatches | RemoveWatches => find_watch(reader, opcode == RemoveWatches)?,
+            SetWatches | SetWatches2 => restore_watches(reader, opcode == SetWatches2)?,
+
+            Auth => self.log_in(reader)?,
+            Sasl => return self.sasl_step(reader),
+            WhoAmI => return Ok((Call::Ping, self.who_am_i())),
+            Ping => Call::Ping,
+            CloseSession => write(Command::CloseSession),
+        };
+        Ok((call, Form::Result))
+    }
+
+    fn log_in(&mut self, reader: &mut Reader) -> Result<Call, Code> {
+        let (_kind, scheme, credential) = (reader.int()?, reader.string()?, reader.buffer()?);
+        // The address and the certificate were known from the start.
+        let has_certificate = self.caller.logins.iter().any(|login| matches!(login, Identity::X509(_)));
+        match &*scheme {
+            "digest" => login::digest(self.config, &mut self.caller, credential.unwrap_or_default())
+                .map_err(|_| Code::AuthFailed)?,
+            "ip" => {}
+            "x509" if has_certificate => {}
+            _ => return Err(Code::AuthFailed),
+        }
+        Ok(Call::Identify(self.caller.clone()))
+    }
+
+    fn sasl_step(&mut self, reader: &mut Reader) -> Result<(Call, Form), Code> {
+        let token = reader.buffer()?.unwrap_or_default();
+        let (call, token) = match self.sasl.step(token, &self.config.sasl_users).ok_or(Code::AuthFailed)? {
+            Progress::Challenge(token) => (Call::Ping, token),
+            Progress::LoggedIn { user, proof } => {
+                login::sasl(self.config, &mut self.caller, &user).map_err(|_| Code::AuthFailed)?;
+                (Call::Identify(self.caller.clone()), proof)
+            }
+        };
+        Ok((call, body(|body| body.string(&token))))
+    }
+
+    fn who_am_i(&self) -> Form {
+        let ip = self.caller.ip.map(|ip| ip.to_string());
+        let logins = self.caller.logins.iter().map(|login| match login {
+            Identity::Digest(id) => ("digest", id.split(':').next().unwrap_or_default()),
+            other => other.parts(),
+        });
+        let all = ip.iter().map(|ip| ("ip", ip.as_str())).chain(logins);
+        let all = all.chain(self.caller.is_super.then_some(("super", "")));
+        body(|body| body.list(all, |body, (scheme, user)| body.string(scheme).string(user)))
+    }
+}
+
+fn body(write: impl FnOnce(&mut Writer) -> &mut Writer) -> Form {
+    let mut body = Writer::default();
+    write(&mut body);
+    Form::Body(body)
+}
+
+fn write(command: Command) -> Call {
+    Call::Write { command, retry: None }
+}
+
+fn read(read: Read, watch: bool) -> Call {
+    Call::Read { read, freshness: Freshness::Local, watch }
+}
+
+fn path(text: &str, if_invalid: Code) -> Result<Path, Code> {
+    Path::new(text).map_err(|_| if_invalid)
+}
+
+fn watchable(question: fn(Path) -> Read, reader: &mut Reader) -> Result<Call, Code> {
+    let (text, watch) = (reader.string()?, reader.bool()?);
+    Ok(read(question(path(&text, Code::NoNode)?), watch))
+}
+
+fn multi_read(reader: &mut Reader) -> Result<(Call, Form), Malformed> {
+    let (mut reads, mut entries) = (Vec::new(), Vec::new());
+    while let Some(opcode) = ops::next_entry(reader)? {
+        let question = match opcode {
+            Opcode::GetData => Read::Data,
+            Opcode::GetChildren => Read::Subtree,
+            _ => return Err(Malformed),
+        };
+        let (path, _ignored_watch) = (Path::new(&reader.string()?), reader.bool()?);
+        entries.push(path.is_ok().then_some(opcode));
+        reads.extend(path.map(question));
+    }
+    Ok((read(Read::Multi(reads), false), Form::MultiRead(entries)))
+}
+
+fn add_watch(reader: &mut Reader) -> Result<Call, Code> {
+    let text = reader.string()?;
+    let kind = match reader.int()? {
+        0 => WatchKind::Persistent,
+        1 => WatchKind::Recursive,
+        _ => return Err(Code::MarshallingError),
+    };
+    Ok(Call::AddWatch { path: path(&text, Code::BadArguments)?, kind })
+}
+
+fn find_watch(reader: &mut Reader, remove: bool) -> Result<Call, Code> {
+    use WatchKind::*;
+    let text = reader.string()?;
+    let kinds: &[WatchKind] = match reader.int()? {
+        1 => &[Children],
+        2 => &[Data],
+        3 => &[Children, Data, Persistent, Recursive],
+        4 => &[Persistent],
+        5 => &[Recursive],
+        _ => return Err(Code::MarshallingError),
+    };
+    Ok(Call::FindWatch { path: path(&text, Code::NoWatcher)?, kinds, remove })
+}
+
+fn restore_watches(reader: &mut Reader, with_persistent: bool) -> Result<Call, Malformed> {
+    let since = reader.zxid()?;
+    // No watch was ever armed on an invalid path, so there is none to restore.
+    let mut paths = || {
+        let paths = reader.list(|reader| Ok(Path::new(&reader.string()?).ok()))?;
+        Ok::<Vec<Path>, Malformed>(paths.into_iter().flatten().collect())
+    };
+    let mut rearm =
+        Rearm { since, data: paths()?, missing: paths()?, children: paths()?, ..Rearm::default() };
+    if with_persistent {
+        (rearm.persistent, rearm.recursive) = (paths()?, paths()?);
+    }
+    Ok(Call::RestoreWatches(Box::new(rearm)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{config::Settings, model::Acl};
+
+    /// A body made of the values that real ones are made of, in any order.
+    fn random_body(random: &mut fastrand::Rng, frame: &mut Writer) {
+        let texts =
+            ["/a", "/a", "/", "", "/a/", "a/b", "//", "/é/\0", "digest", "server.1=h:1:2,server.", "1,x"];
+        for _ in 0..random.usize(..7) {
+            match random.u8(..8) {
+                0..3 => frame.string(texts[random.usize(..texts.len())]),
+                3 => frame.acl(&Acl::default()),
+                4 => frame.int(random.i32(-2..7)),
+                5 => frame.int(random.i32(-1..23)).bool(random.bool()).int(-1),
+                6 => frame.long(random.i64(..) >> random.u8(..64)),
+                _ => frame.buffer(Some(&random.u64(..).to_be_bytes())),
+            };
+        }
+    }
+
+    #[test]
+    fn any_frame_with_a_header_becomes_a_call_and_a_read_only_one_never_a_write() {
+        let mut settings = Settings::default();
+        settings.set("reconfigEnabled", "true");
+        let (config, mut random) = (Config::new(&mut settings).unwrap(), fastrand::Rng::with_seed(1));
+        let opcodes: Vec<i32> =
+            (-11..108).filter(|&number| Opcode::new(number).is_some()).chain([0, 20]).collect();
+        let (mut writes, mut failures) = (0, 0);
+        for xid in 0..30_000 {
+            let mut frame = Writer::default();
+            random_body(&mut random, frame.int(xid).int(opcodes[xid as usize % opcodes.len()]));
+            let translate =
+                |frame, read_only| Translator::new(&config, Caller::default(), read_only).translate(frame);
+
+            let (call, pending) = translate(&frame.0, false).unwrap();
+            assert_eq!(pending.xid, xid);
+            writes += usize::from(matches!(call, Call::Write { .. }));
+            failures += usize::from(matches!(pending.form, Form::Failure(_)));
+            assert!(!matches!(translate(&frame.0, true).unwrap().0, Call::Write { .. } | Call::Sync));
+            let cut = random.usize(..frame.0.len());
+            assert_eq!(translate(&frame.0[..cut], false).is_ok(), cut >= 8);
+        }
+        assert!(writes > 1000 && failures > 1000, "{writes} writes, {failures} failures");
+    }
+}
