@@ -26,4 +26,7 @@ pub mod replica;
 pub mod state;
 
 #[cfg(feature = "server")]
+pub mod storage;
+
+#[cfg(feature = "server")]
 pub mod zab;

@@ -1,0 +1,172 @@
+//! Snapshots as files: saving one while the log goes on, purging behind it, and loading it.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    thread::{self, JoinHandle},
+    time::Instant,
+};
+
+use tracing::{error, info};
+
+use super::{
+    error::{Context, Error},
+    files::{self, OpenFile},
+    layout::Layout,
+    manifest::{Catalog, Manifest, SnapshotInfo},
+    snapshot,
+};
+use crate::replica::Image;
+
+/// A sync of the log may have to wait for this much of a snapshot to reach the same disk.
+const SYNC_EVERY_BYTES: u64 = 1 << 20;
+
+/// Saves snapshots on a thread of their own, one at a time.
+#[derive(Default)]
+pub struct Checkpointer {
+    running: Option<JoinHandle<Result<(), Error>>>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    cancelled: AtomicBool,
+    written: AtomicU64,
+}
+
+impl Checkpointer {
+    /// Starts to save `image`, unless another is being saved or it is no newer than the last.
+    pub fn start(&mut self, catalog: &Arc<Catalog>, image: Image) -> Result<(), Error> {
+        self.poll()?;
+        let is_new = |manifest: &Manifest| manifest.snapshots.iter().all(|old| old.zxid < image.base.zxid);
+        if self.running.is_some() || !catalog.view(is_new) {
+            return Ok(());
+        }
+        self.shared.cancelled.store(false, Ordering::Relaxed);
+        let (number, ours, shared) = (catalog.next_number(), catalog.clone(), self.shared.clone());
+        let work = move || checkpoint(&ours, number, &image, &shared);
+        let thread = thread::Builder::new().name("snapshot".into()).spawn(work);
+        self.running = Some(thread.cannot("start a thread to write to", &catalog.layout.data)?);
+        Ok(())
+    }
+
+    /// Reports a fatal error, if the thread has met one.
+    pub fn poll(&mut self) -> Result<(), Error> {
+        if self.running.as_ref().is_some_and(JoinHandle::is_finished) { self.wait() } else { Ok(()) }
+    }
+
+    pub fn wait(&mut self) -> Result<(), Error> {
+        self.running.take().map_or(Ok(()), |thread| thread.join().expect("the snapshot thread panicked"))
+    }
+
+    /// Returns once the snapshot in progress is either abandoned or in the manifest.
+    pub fn cancel(&mut self) -> Result<(), Error> {
+        self.shared.cancelled.store(true, Ordering::Relaxed);
+        self.wait()
+    }
+
+    pub fn written(&self) -> u64 {
+        self.shared.written.load(Ordering::Acquire)
+    }
+}
+
+impl Drop for Checkpointer {
+    fn drop(&mut self) {
+        if let Err(cause) = self.cancel() {
+            error!("{cause}");
+        }
+    }
+}
+
+/// Failing to write the snapshot changes nothing, so only a failure after that is an error.
+fn checkpoint(catalog: &Catalog, number: u64, image: &Image, shared: &Shared) -> Result<(), Error> {
+    let (started, zxid) = (Instant::now(), image.base.zxid);
+    let saved = match save(&catalog.layout, number, image, &shared.cancelled) {
+        Ok(saved) => saved,
+        Err(cause) => {
+            if !shared.cancelled.load(Ordering::Relaxed) {
+                error!(%zxid, "no snapshot was saved, so the log keeps growing: {cause}");
+            }
+            return Ok(());
+        }
+    };
+    catalog.update_and_purge(|manifest| {
+        let older = *manifest.snapshots.last().expect("there is always a snapshot");
+        manifest.snapshots = vec![older, saved];
+        manifest.segments.drain(..manifest.segments_behind(older.zxid));
+    })?;
+    shared.written.fetch_add(1, Ordering::Release);
+    info!(%zxid, bytes = saved.bytes, took = ?started.elapsed(), "saved a snapshot");
+    Ok(())
+}
+
+/// Makes a verified, durable snapshot for the manifest to name, or else leaves no file.
+pub fn save(
+    layout: &Layout,
+    number: u64,
+    image: &Image,
+    cancelled: &AtomicBool,
+) -> Result<SnapshotInfo, Error> {
+    let path = layout.snapshot(number);
+    let attempt = || {
+        let mut out = PacedWriter { file: OpenFile::open(path.clone())?, written: 0, synced: 0, cancelled };
+        snapshot::write(image, &mut out).cannot("save", &path)?;
+        snapshot::verify(files::open_durable(&path)?).map_err(io::Error::other).cannot("verify", &path)?;
+        files::sync_dir(&layout.data)?;
+        Ok(SnapshotInfo { number, zxid: image.base.zxid, bytes: out.written })
+    };
+    attempt().inspect_err(|_| {
+        // If this fails too, the next start removes it.
+        let _ = files::remove(&path);
+    })
+}
+
+pub fn load(layout: &Layout, info: SnapshotInfo) -> Result<Image, Error> {
+    let path = &layout.snapshot(info.number);
+    let file = File::open(path).map_err(|cause| Error::unreadable(path, cause))?;
+    let image = snapshot::read(file).map_err(|cause| unloadable(path, cause))?;
+    if image.base.zxid != info.zxid {
+        return Err(Error::damaged(path, format!("it is at zxid {}, not {}", image.base.zxid, info.zxid)));
+    }
+    Ok(image)
+}
+
+fn unloadable(path: &Path, cause: snapshot::Error) -> Error {
+    match cause {
+        snapshot::Error::Io(cause) => Error::unreadable(path, cause),
+        snapshot::Error::Version(found) => Error::UnknownFormat { path: path.into(), found },
+        cause => Error::damaged(path, cause),
+    }
+}
+
+/// Syncs as it goes, and on `flush`.
+struct PacedWriter<'a> {
+    file: OpenFile,
+    written: u64,
+    synced: u64,
+    cancelled: &'a AtomicBool,
+}
+
+impl Write for PacedWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.cancelled.load(Ordering::Relaxed) {
+            return Err(io::Error::other("it was cancelled"));
+        }
+        self.file.write_at(self.written, bytes).map_err(io::Error::other)?;
+        self.written += bytes.len() as u64;
+        if self.written - self.synced >= SYNC_EVERY_BYTES {
+            self.flush()?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.synced = self.written;
+        self.file.sync().map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,139 @@
+//! Starts a history: the first in a new directory, or one that replaces a history set aside.
+//!
+//! Either way the directory gets a new [`DiskId`], since it holds none of an earlier one's acks.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::atomic::AtomicBool,
+};
+
+use super::{
+    checkpoint,
+    error::{Context, Error},
+    files::{self, OpenFile},
+    layout::{self, Layout},
+    manifest::{Catalog, Manifest},
+};
+use crate::{
+    model::{ClusterId, Epoch, Zxid},
+    replica::Image,
+    zab::DiskId,
+};
+
+/// How many histories of one kind stay set aside: the oldest, and the newest ones.
+const KEPT_ASIDE: usize = 3;
+
+/// What a history starts from.
+#[derive(Default)]
+pub struct Start {
+    pub image: Image,
+    pub cluster: Option<ClusterId>,
+    pub accepted: Epoch,
+}
+
+/// Fills a new directory. Until the marker is gone, a crash leaves it new.
+pub fn initialise(layout: Layout, start: &Start) -> Result<Catalog, Error> {
+    let marker = layout.unfinished_marker();
+    OpenFile::open(marker.clone())?;
+    files::sync_dir(&layout.data)?;
+    let catalog = begin(layout, None, start, None)?;
+    files::remove(&marker)?;
+    files::sync_dir(&catalog.layout.data)?;
+    Ok(catalog)
+}
+
+/// Replaces the history whose manifest is `old`, and moves its files to a directory named `prefix`
+/// and a number. Nothing of it is touched until one save of the manifest has made the switch.
+pub fn replace(
+    layout: Layout,
+    old: Option<&Manifest>,
+    start: &Start,
+    prefix: &str,
+) -> Result<PathBuf, Error> {
+    let name = format!("{prefix}{:04}", next_aside(&layout, prefix)?);
+    for directory in layout.directories() {
+        files::ensure_dir(&directory.join(&name))?;
+    }
+    for manifest in layout.manifests() {
+        copy_aside(&manifest, &name)?;
+    }
+    let catalog = begin(layout, old, start, Some(name.clone()))?;
+    finish_moving_aside(&catalog)?;
+    for directory in catalog.layout.directories() {
+        let asides = layout::numbered(directory, prefix)?;
+        let surplus = asides.len().saturating_sub(KEPT_ASIDE);
+        asides.iter().skip(1).take(surplus).try_for_each(|(_, path)| files::remove(path))?;
+    }
+    Ok(catalog.layout.data.join(name))
+}
+
+/// Moves the files of a replaced history, if any are still to be moved.
+pub fn finish_moving_aside(catalog: &Catalog) -> Result<(), Error> {
+    let Some(name) = catalog.view(|manifest| manifest.aside.clone()) else { return Ok(()) };
+    for directory in catalog.layout.directories() {
+        files::ensure_dir(&directory.join(&name))?;
+    }
+    for path in catalog.strays()? {
+        fs::rename(&path, aside(&path, &name)).cannot("move", &path)?;
+    }
+    for directory in catalog.layout.directories() {
+        files::sync_dir(&directory.join(&name))?;
+        files::sync_dir(directory)?;
+    }
+    catalog.update(|manifest| manifest.aside = None)
+}
+
+fn begin(
+    layout: Layout,
+    old: Option<&Manifest>,
+    start: &Start,
+    aside: Option<String>,
+) -> Result<Catalog, Error> {
+    let random = || getrandom::u64().expect("the operating system gives random numbers");
+    let mut manifest = Manifest {
+        pairing: old.map_or_else(random, |old| old.pairing),
+        generation: old.map_or(0, |old| old.generation),
+        disk: DiskId(random()),
+        cluster: start.cluster,
+        accepted: start.accepted,
+        committed: Zxid::ZERO,
+        snapshots: Vec::new(),
+        segments: Vec::new(),
+        aside,
+    };
+    // A lost file's number is not used again, or the old manifest would take the new file for it.
+    let on_disk = layout.history()?.into_iter().map(|(number, _)| number);
+    let number = on_disk.chain(old.into_iter().flat_map(Manifest::numbers)).max().unwrap_or(0) + 1;
+    manifest.snapshots.push(checkpoint::save(&layout, number, &start.image, &AtomicBool::new(false))?);
+    let catalog = Catalog::new(layout, manifest)?;
+    catalog.update(|_| {})?;
+    Ok(catalog)
+}
+
+/// The number for a directory of files set aside. One that a crash left without any is used again.
+fn next_aside(layout: &Layout, prefix: &str) -> Result<u64, Error> {
+    let mut next = 1;
+    for directory in layout.directories() {
+        if let Some((number, path)) = layout::numbered(directory, prefix)?.pop() {
+            next = next.max(number + u64::from(layout::holds_history(&path)?));
+        }
+    }
+    Ok(next)
+}
+
+fn copy_aside(path: &Path, name: &str) -> Result<(), Error> {
+    let bytes = match files::read(path) {
+        Err(Error::Damaged { .. }) => return Ok(()),
+        bytes => bytes?,
+    };
+    let copy = OpenFile::open(aside(path, name))?;
+    copy.write_at(0, &bytes)?;
+    copy.sync()?;
+    files::sync_dir(&path.with_file_name(name))
+}
+
+/// The place for `path` in the directory called `name` beside it.
+fn aside(path: &Path, name: &str) -> PathBuf {
+    path.with_file_name(name).join(path.file_name().expect("our files have names"))
+}

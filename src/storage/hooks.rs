@@ -1,0 +1,36 @@
+//! Lets a test stand in for the disk's syncs. This module is not in a release build.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, RwLock},
+};
+
+type StandIn = Arc<dyn Fn(&Path) -> io::Result<()> + Send + Sync>;
+
+static STAND_INS: RwLock<BTreeMap<PathBuf, StandIn>> = RwLock::new(BTreeMap::new());
+
+/// Restores real syncs when it is dropped.
+#[must_use]
+pub struct Hook(PathBuf);
+
+/// Calls `stand_in` in place of each sync of a file or directory at or under `root`.
+pub fn replace_syncs(
+    root: &Path,
+    stand_in: impl Fn(&Path) -> io::Result<()> + Send + Sync + 'static,
+) -> Hook {
+    STAND_INS.write().unwrap().insert(root.into(), Arc::new(stand_in));
+    Hook(root.into())
+}
+
+impl Drop for Hook {
+    fn drop(&mut self) {
+        STAND_INS.write().unwrap().remove(&self.0);
+    }
+}
+
+pub(super) fn intercept(path: &Path) -> Option<io::Result<()>> {
+    let stand_in = path.ancestors().find_map(|root| STAND_INS.read().unwrap().get(root).cloned())?;
+    Some(stand_in(path))
+}

@@ -1,0 +1,278 @@
+//! A server's disk: the proposal log, snapshots, and the few facts that it must never forget.
+//!
+//! `docs/storage.md` has the formats and the argument for durability. In short:
+//!
+//! | module | job |
+//! |---|---|
+//! | `manifest` | Names the live files, and holds the epoch and commit mark. Saving it is the one atomic step |
+//! | `log` | Group commits, into a series of sled databases |
+//! | [`snapshot`], `checkpoint` | The format of an image, and saving one in the background |
+//! | `recovery` | Reading it all back, and refusing anything damaged |
+//! | `fresh` | Starting a history, in a new directory or in place of one set aside |
+//!
+//! Everything here blocks, so one thread of the node is given to it.
+
+mod checkpoint;
+mod error;
+mod files;
+mod frame;
+mod fresh;
+#[cfg(debug_assertions)]
+pub mod hooks;
+mod layout;
+mod log;
+mod manifest;
+mod recovery;
+pub mod snapshot;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+pub use error::Error;
+
+use self::{
+    checkpoint::Checkpointer,
+    fresh::Start,
+    layout::Layout,
+    log::{Entry, SegmentWriter, tip::Tip},
+    manifest::{Catalog, Manifest},
+};
+use crate::{
+    model::{Epoch, Zxid},
+    replica::{Image, StorageTask},
+    state::State,
+    zab::{Batch, DiskTask, Recovered},
+};
+
+/// A group commit ends with the batch that takes it past this size, which bounds its buffer.
+const GROUP_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Snapshots go in `zabra/` under this.
+    pub data_dir: PathBuf,
+    /// The log goes in `zabra/` under this, which may be `data_dir`.
+    pub log_dir: PathBuf,
+    /// The size at which the log goes on in a new segment. It is purged a segment at a time.
+    pub segment_bytes: u64,
+}
+
+impl Settings {
+    pub fn new(data_dir: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Settings {
+        Settings { data_dir: data_dir.into(), log_dir: log_dir.into(), segment_bytes: 64 << 20 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// The size of the snapshots.
+    pub data_bytes: u64,
+    pub log_bytes: u64,
+    /// What is left on the fuller of the two directories' file systems.
+    pub free_bytes: u64,
+}
+
+/// An open, locked data directory.
+pub struct Storage {
+    checkpointer: Checkpointer,
+    segment: SegmentWriter,
+    segment_bytes: u64,
+    tip: Tip,
+    /// The entries of the next group commit, and roughly their size.
+    group: Vec<Entry>,
+    group_bytes: usize,
+    /// The end of the log, counting `group`.
+    end: Zxid,
+    failed: bool,
+    /// Last, so that the lock is the last thing to go.
+    catalog: Arc<Catalog>,
+}
+
+impl Storage {
+    /// Opens the directory, and returns what it holds with the state at [`Recovered::base`].
+    ///
+    /// Only a directory that has never been initialised calls `seed`, which may give it a first
+    /// image and accepted epoch.
+    pub fn open(
+        settings: &Settings,
+        seed: impl FnOnce() -> Result<Option<(Image, Epoch)>, Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Result<(Storage, Recovered, State), Error> {
+        let layout = Layout::create(settings)?;
+        let catalog = if layout.is_new()? {
+            let (image, accepted) = seed().map_err(Error::Seed)?.unwrap_or_default();
+            fresh::initialise(layout, &Start { image, cluster: None, accepted })?
+        } else {
+            let manifest = Manifest::load(&layout)?;
+            Catalog::new(layout, manifest)?
+        };
+        fresh::finish_moving_aside(&catalog)?;
+        let mut manifest = catalog.view(Manifest::clone);
+        let (recovered, state) =
+            recovery::recover(&catalog.layout, &mut manifest, &catalog.layout.scratch())?;
+
+        let segment = SegmentWriter::create(&catalog)?;
+        manifest.segments.retain(|segment| segment.records > 0);
+        manifest.segments.push(segment.info());
+        catalog.update(|saved| *saved = manifest)?;
+        catalog.strays()?.iter().try_for_each(|path| files::remove(path))?;
+        let storage = Storage {
+            checkpointer: Checkpointer::default(),
+            segment,
+            segment_bytes: settings.segment_bytes,
+            tip: Tip::open(&catalog.layout, recovered.disk)?,
+            group: Vec::new(),
+            group_bytes: 0,
+            end: recovered.batches.last().map_or(recovered.base.zxid, Batch::last),
+            failed: false,
+            catalog: Arc::new(catalog),
+        };
+        Ok((storage, recovered, state))
+    }
+
+    /// Moves a damaged history to a `damaged-*` directory, whose path it returns.
+    ///
+    /// What is left is empty, and has a new disk id. It keeps its cluster and its accepted epoch
+    /// unless both copies of the manifest are lost.
+    pub fn set_aside(settings: &Settings) -> Result<PathBuf, Error> {
+        let layout = Layout::create(settings)?;
+        let old = match Manifest::load(&layout) {
+            Err(Error::Damaged { .. }) => None,
+            manifest => Some(manifest?),
+        };
+        let kept =
+            |old: &Manifest| Start { cluster: old.cluster, accepted: old.accepted, ..Start::default() };
+        fresh::replace(layout, old.as_ref(), &old.as_ref().map(kept).unwrap_or_default(), "damaged-")
+    }
+
+    /// Does the tasks in order, and returns when all are durable. Consecutive appends and cuts
+    /// share one sync.
+    ///
+    /// After a failed sync nobody knows what the disk holds, so one error fails every later call.
+    ///
+    /// # Panics
+    ///
+    /// If a task breaks the rules of [`DiskTask`]. Nothing of that task is written.
+    pub fn perform(&mut self, tasks: Vec<StorageTask>) -> Result<(), Error> {
+        if std::mem::replace(&mut self.failed, true) {
+            return Err(Error::Stopped);
+        }
+        self.checkpointer.poll()?;
+        for task in tasks {
+            self.take(task)?;
+        }
+        self.commit_group()?;
+        self.failed = false;
+        Ok(())
+    }
+
+    pub fn usage(&self) -> Usage {
+        let free_bytes = self.catalog.layout.free_bytes();
+        self.catalog.view(|manifest| {
+            let sealed = manifest.segments.iter().rev().skip(1).map(|segment| segment.bytes);
+            Usage {
+                data_bytes: manifest.snapshots.iter().map(|snapshot| snapshot.bytes).sum(),
+                log_bytes: sealed.sum::<u64>() + self.segment.info().bytes,
+                free_bytes,
+            }
+        })
+    }
+
+    /// How many [`StorageTask::Snapshot`]s have become durable since the directory was opened.
+    pub fn snapshots_written(&self) -> u64 {
+        self.checkpointer.written()
+    }
+
+    /// Waits for the snapshot being saved, if there is one. Dropping the storage abandons it.
+    pub fn finish_snapshot(&mut self) -> Result<(), Error> {
+        self.checkpointer.wait().inspect_err(|_| self.failed = true)
+    }
+
+    fn take(&mut self, task: StorageTask) -> Result<(), Error> {
+        let joins_group = matches!(task, StorageTask::Log(DiskTask::Append(_) | DiskTask::Truncate(_)));
+        if !joins_group || self.group_bytes >= GROUP_BYTES {
+            self.commit_group()?;
+        }
+        match task {
+            StorageTask::Log(DiskTask::Append(batch)) => self.append(batch),
+            StorageTask::Log(DiskTask::Truncate(zxid)) => self.cut(zxid),
+            StorageTask::Log(DiskTask::Promise(epoch)) => self.promise(epoch)?,
+            StorageTask::Log(DiskTask::Bind(cluster)) => {
+                self.save(|manifest| manifest.cluster = Some(cluster))?
+            }
+            StorageTask::Log(DiskTask::MarkCommitted(zxid)) => {
+                assert!(zxid <= self.end, "the commit mark {zxid} is past the log's end, {}", self.end);
+                self.save(|manifest| manifest.committed = manifest.committed.max(zxid))?;
+            }
+            StorageTask::Snapshot(image) => {
+                let zxid = image.base.zxid;
+                assert!(zxid <= self.end, "a snapshot at {zxid} is past the log's end, {}", self.end);
+                self.checkpointer.start(&self.catalog, image)?;
+            }
+            StorageTask::Install(image) => self.install(&image)?,
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, batch: Batch) {
+        assert_eq!(batch.prev, self.end, "the batch at {} does not follow the log's end", batch.first);
+        self.end = batch.last();
+        self.group_bytes += batch.bytes();
+        self.group.push(Entry::Append(batch));
+    }
+
+    fn cut(&mut self, zxid: Zxid) {
+        let floor = self.catalog.view(|manifest| {
+            manifest.snapshots.iter().map(|snapshot| snapshot.zxid).fold(manifest.committed, Zxid::max)
+        });
+        assert!(floor <= zxid, "a cut at {zxid} would remove what is committed, through {floor}");
+        if zxid < self.end {
+            self.end = zxid;
+            self.group.push(Entry::Cut(zxid));
+        }
+    }
+
+    fn promise(&self, epoch: Epoch) -> Result<(), Error> {
+        let accepted = self.catalog.view(|manifest| manifest.accepted);
+        assert!(epoch >= accepted, "a promise of epoch {epoch} would take back that of {accepted}");
+        if epoch == accepted { Ok(()) } else { self.save(|manifest| manifest.accepted = epoch) }
+    }
+
+    fn install(&mut self, image: &Image) -> Result<(), Error> {
+        // A snapshot of the old history must not enter the manifest after this one.
+        self.checkpointer.cancel()?;
+        let number = self.catalog.next_number();
+        let snapshot = checkpoint::save(&self.catalog.layout, number, image, &AtomicBool::new(false))?;
+        self.segment = SegmentWriter::create(&self.catalog)?;
+        self.end = image.base.zxid;
+        self.catalog.update_and_purge(|manifest| {
+            manifest.snapshots = vec![snapshot];
+            manifest.segments = vec![self.segment.info()];
+            manifest.committed = snapshot.zxid;
+        })
+    }
+
+    fn commit_group(&mut self) -> Result<(), Error> {
+        if self.group.is_empty() {
+            return Ok(());
+        }
+        if self.segment.is_full(self.segment_bytes) {
+            self.segment.sync_database()?;
+            let next = SegmentWriter::create(&self.catalog)?;
+            self.save(|manifest| manifest.segments.push(next.info()))?;
+            self.segment = next;
+        }
+        self.group_bytes = 0;
+        self.segment.commit(std::mem::take(&mut self.group))?;
+        self.tip.write(self.segment.info())
+    }
+
+    /// Changes the manifest, and takes the chance to record how long the log is.
+    fn save(&self, change: impl FnOnce(&mut Manifest)) -> Result<(), Error> {
+        self.catalog.update(|manifest| {
+            manifest.note_growth(self.segment.info());
+            change(manifest);
+        })
+    }
+}
