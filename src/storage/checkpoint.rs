@@ -26,6 +26,12 @@ use crate::replica::Image;
 /// A sync of the log may have to wait for this much of a snapshot to reach the same disk.
 const SYNC_EVERY_BYTES: u64 = 1 << 20;
 
+/// A snapshot in the background gives up rather than leave the log less room than this.
+const RESERVE_BYTES: u64 = 16 << 20;
+
+/// Asked before each block of a snapshot is written. An error abandons the snapshot.
+type Permit<'a> = &'a dyn Fn() -> io::Result<()>;
+
 /// Saves snapshots on a thread of their own, one at a time.
 #[derive(Default)]
 pub struct Checkpointer {
@@ -86,7 +92,16 @@ impl Drop for Checkpointer {
 /// Failing to write the snapshot changes nothing, so only a failure after that is an error.
 fn checkpoint(catalog: &Catalog, number: u64, image: &Image, shared: &Shared) -> Result<(), Error> {
     let (started, zxid) = (Instant::now(), image.base.zxid);
-    let saved = match save(&catalog.layout, number, image, &shared.cancelled) {
+    let permit = || {
+        if shared.cancelled.load(Ordering::Relaxed) {
+            Err(io::Error::other("it was cancelled"))
+        } else if catalog.layout.free_bytes() < RESERVE_BYTES {
+            Err(io::Error::other("the disk is almost full"))
+        } else {
+            Ok(())
+        }
+    };
+    let saved = match save_while(&catalog.layout, number, image, &permit) {
         Ok(saved) => saved,
         Err(cause) => {
             if !shared.cancelled.load(Ordering::Relaxed) {
@@ -106,15 +121,14 @@ fn checkpoint(catalog: &Catalog, number: u64, image: &Image, shared: &Shared) ->
 }
 
 /// Makes a verified, durable snapshot for the manifest to name, or else leaves no file.
-pub fn save(
-    layout: &Layout,
-    number: u64,
-    image: &Image,
-    cancelled: &AtomicBool,
-) -> Result<SnapshotInfo, Error> {
+pub fn save(layout: &Layout, number: u64, image: &Image) -> Result<SnapshotInfo, Error> {
+    save_while(layout, number, image, &|| Ok(()))
+}
+
+fn save_while(layout: &Layout, number: u64, image: &Image, permit: Permit) -> Result<SnapshotInfo, Error> {
     let path = layout.snapshot(number);
     let attempt = || {
-        let mut out = PacedWriter { file: OpenFile::open(path.clone())?, written: 0, synced: 0, cancelled };
+        let mut out = PacedWriter { file: OpenFile::open(path.clone())?, written: 0, synced: 0, permit };
         snapshot::write(image, &mut out).cannot("save", &path)?;
         snapshot::verify(files::open_durable(&path)?).map_err(io::Error::other).cannot("verify", &path)?;
         files::sync_dir(&layout.data)?;
@@ -149,14 +163,12 @@ struct PacedWriter<'a> {
     file: OpenFile,
     written: u64,
     synced: u64,
-    cancelled: &'a AtomicBool,
+    permit: Permit<'a>,
 }
 
 impl Write for PacedWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.cancelled.load(Ordering::Relaxed) {
-            return Err(io::Error::other("it was cancelled"));
-        }
+        (self.permit)()?;
         self.file.write_at(self.written, bytes).map_err(io::Error::other)?;
         self.written += bytes.len() as u64;
         if self.written - self.synced >= SYNC_EVERY_BYTES {

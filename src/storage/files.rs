@@ -59,8 +59,9 @@ pub struct GrowingFile {
 
 impl GrowingFile {
     /// Above this size, writing everything twice costs more than it saves (measured on ext4).
-    const SMALL_WRITE_BYTES: u64 = 64 << 10;
-    const MAX_PADDING_BYTES: u64 = 512 << 10;
+    const SMALL_WRITE_BYTES: u64 = 16 << 10;
+    /// More would make the one sync that includes it stand out from the rest.
+    const MAX_PADDING_BYTES: u64 = 128 << 10;
 
     pub fn create(path: PathBuf) -> Result<GrowingFile, Error> {
         Ok(GrowingFile { file: OpenFile::open(path)?, end: 0, padded: 0 })

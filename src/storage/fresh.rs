@@ -5,7 +5,6 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::atomic::AtomicBool,
 };
 
 use super::{
@@ -75,7 +74,13 @@ pub fn finish_moving_aside(catalog: &Catalog) -> Result<(), Error> {
         files::ensure_dir(&directory.join(&name))?;
     }
     for path in catalog.strays()? {
-        fs::rename(&path, aside(&path, &name)).cannot("move", &path)?;
+        let target = aside(&path, &name);
+        // A crash can leave a file that was being moved under both names.
+        if target.exists() {
+            files::remove(&path)?;
+        } else {
+            fs::rename(&path, target).cannot("move", &path)?;
+        }
     }
     for directory in catalog.layout.directories() {
         files::sync_dir(&directory.join(&name))?;
@@ -90,7 +95,6 @@ fn begin(
     start: &Start,
     aside: Option<String>,
 ) -> Result<Catalog, Error> {
-    let random = || getrandom::u64().expect("the operating system gives random numbers");
     let mut manifest = Manifest {
         pairing: old.map_or_else(random, |old| old.pairing),
         generation: old.map_or(0, |old| old.generation),
@@ -105,10 +109,14 @@ fn begin(
     // A lost file's number is not used again, or the old manifest would take the new file for it.
     let on_disk = layout.history()?.into_iter().map(|(number, _)| number);
     let number = on_disk.chain(old.into_iter().flat_map(Manifest::numbers)).max().unwrap_or(0) + 1;
-    manifest.snapshots.push(checkpoint::save(&layout, number, &start.image, &AtomicBool::new(false))?);
+    manifest.snapshots.push(checkpoint::save(&layout, number, &start.image)?);
     let catalog = Catalog::new(layout, manifest)?;
     catalog.update(|_| {})?;
     Ok(catalog)
+}
+
+pub fn random() -> u64 {
+    getrandom::u64().expect("the operating system gives random numbers")
 }
 
 /// The number for a directory of files set aside. One that a crash left without any is used again.

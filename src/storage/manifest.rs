@@ -79,6 +79,9 @@ impl Manifest {
                 warn!("{damage}; using the other copy");
                 Ok(manifest)
             }
+            (Err(Error::Damaged { path, cause }), Err(Error::Damaged { .. })) => {
+                Err(Error::damaged(&path, format!("{cause}, and the other copy is no better")))
+            }
             (Err(Error::Damaged { .. }), Err(error)) | (Err(error), _) | (_, Err(error)) => Err(error),
         }
     }
@@ -99,6 +102,11 @@ impl Manifest {
     pub fn numbers(&self) -> impl Iterator<Item = u64> {
         let snapshots = self.snapshots.iter().map(|snapshot| snapshot.number);
         snapshots.chain(self.segments.iter().map(|segment| segment.number))
+    }
+
+    /// The commit mark, or a snapshot's zxid if that is higher.
+    pub fn committed_through(&self) -> Zxid {
+        self.snapshots.iter().map(|snapshot| snapshot.zxid).fold(self.committed, Zxid::max)
     }
 
     /// How many of the leading segments hold nothing after `zxid`. The last is never one of them.

@@ -9,6 +9,7 @@
 //! | [`snapshot`], `checkpoint` | The format of an image, and saving one in the background |
 //! | `recovery` | Reading it all back, and refusing anything damaged |
 //! | `fresh` | Starting a history, in a new directory or in place of one set aside |
+//! | `offline` | The same, for the commands that work on a stopped server |
 //!
 //! Everything here blocks, so one thread of the node is given to it.
 
@@ -22,15 +23,14 @@ pub mod hooks;
 mod layout;
 mod log;
 mod manifest;
+mod offline;
 mod recovery;
 pub mod snapshot;
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::{path::PathBuf, sync::Arc};
 
 pub use error::Error;
+pub use offline::{Finding, Offline};
 
 use self::{
     checkpoint::Checkpointer,
@@ -223,9 +223,7 @@ impl Storage {
     }
 
     fn cut(&mut self, zxid: Zxid) {
-        let floor = self.catalog.view(|manifest| {
-            manifest.snapshots.iter().map(|snapshot| snapshot.zxid).fold(manifest.committed, Zxid::max)
-        });
+        let floor = self.catalog.view(Manifest::committed_through);
         assert!(floor <= zxid, "a cut at {zxid} would remove what is committed, through {floor}");
         if zxid < self.end {
             self.end = zxid;
@@ -243,7 +241,7 @@ impl Storage {
         // A snapshot of the old history must not enter the manifest after this one.
         self.checkpointer.cancel()?;
         let number = self.catalog.next_number();
-        let snapshot = checkpoint::save(&self.catalog.layout, number, image, &AtomicBool::new(false))?;
+        let snapshot = checkpoint::save(&self.catalog.layout, number, image)?;
         self.segment = SegmentWriter::create(&self.catalog)?;
         self.end = image.base.zxid;
         self.catalog.update_and_purge(|manifest| {

@@ -1,0 +1,267 @@
+//! Cuts the power just before every sync, and checks that a restart finds all that was acknowledged.
+//!
+//! Killing a process cannot show this, since the page cache survives it.
+
+mod disk;
+
+use std::fs;
+
+use fastrand::Rng;
+use zabra::{
+    model::{Epoch, Zxid},
+    replica::StorageTask,
+    state::State,
+    storage::{Error, Offline, Storage},
+    zab::{DiskId, Recovered},
+};
+
+use self::disk::{Disk, Fate, Moment};
+use crate::{fixture::*, model::Model};
+
+/// What a power cut lost.
+type Verdict = Result<(), String>;
+
+/// A server's storage on a forgetful disk. Each step tries a power cut at all of its moments.
+struct Trial {
+    storage: Option<Storage>,
+    disk: Disk,
+    home: Home,
+    rng: Rng,
+    /// What may be found: the acknowledged state, then the state after each task in flight.
+    allowed: Vec<Model>,
+    /// The disk id that must be found, if there is one.
+    id: Option<DiskId>,
+}
+
+/// Every new directory is seeded, so that a crash that loses the seed shows.
+fn seed() -> Model {
+    Model::new(image(zxid(1, 0)), Epoch(1))
+}
+
+fn open(home: &Home) -> Result<(Storage, Recovered, State), Error> {
+    Storage::open(&home.settings, || Ok(Some((image(zxid(1, 0)), Epoch(1)))))
+}
+
+impl Trial {
+    fn new(home: Home, rng: Rng) -> Trial {
+        Trial { storage: None, disk: Disk::under(&home.root), home, rng, allowed: vec![seed()], id: None }
+    }
+
+    /// A running server whose first start is not under test.
+    fn started(home: Home) -> Trial {
+        let mut trial = Trial::new(home, Rng::with_seed(0));
+        trial.reopen().unwrap();
+        trial.disk.moments();
+        trial
+    }
+
+    /// Opens the directory. Whatever it reports is acknowledged from then on.
+    fn reopen(&mut self) -> Result<Vec<Model>, String> {
+        self.storage = None;
+        let (storage, recovered, state) = open(&self.home).map_err(|error| error.to_string())?;
+        let before = self.allowed.clone();
+        self.allowed.retain(|model| model.matches(&recovered, &state));
+        if self.allowed.is_empty() || self.id.is_some_and(|id| id != recovered.disk) {
+            let end = recovered.batches.last().map(|batch| batch.last());
+            let Recovered { accepted, committed, base, .. } = recovered;
+            return Err(format!("found epoch {accepted}, base {}, mark {committed}, end {end:?}", base.zxid));
+        }
+        self.allowed.drain(..self.allowed.len() - 1);
+        (self.storage, self.id) = (Some(storage), Some(recovered.disk));
+        Ok(before)
+    }
+
+    fn restart(&mut self) -> Verdict {
+        let id = self.id;
+        let before = self.reopen()?;
+        self.cut_at_each_moment(&before, id)?;
+        self.cut_now()
+    }
+
+    fn perform(&mut self, tasks: Vec<StorageTask>) -> Verdict {
+        self.attempt(tasks).map_err(|error| error.to_string())?;
+        self.cut_at_each_moment(&self.allowed.clone(), self.id)?;
+        self.allowed.drain(..self.allowed.len() - 1);
+        self.cut_now()
+    }
+
+    /// Kills the server at a sync, and restarts it on what is in the page cache.
+    fn kill_during(&mut self, tasks: Vec<StorageTask>, syncs: usize) -> Verdict {
+        self.disk.allow_syncs(Some(syncs));
+        let _ = self.attempt(tasks);
+        self.storage = None;
+        self.disk.allow_syncs(None);
+        self.restart()
+    }
+
+    fn attempt(&mut self, tasks: Vec<StorageTask>) -> Result<(), Error> {
+        for task in &tasks {
+            let mut next = self.allowed.last().unwrap().clone();
+            next.apply(task);
+            self.allowed.push(next);
+        }
+        let storage = self.storage.as_mut().unwrap();
+        storage.perform(tasks)?;
+        storage.finish_snapshot()
+    }
+
+    /// Stops the server for `change`, which gives its directory the new history `next`.
+    fn offline(&mut self, next: Model, change: impl FnOnce(&Home)) -> Verdict {
+        (self.storage, self.id) = (None, None);
+        change(&self.home);
+        self.cut_at_each_moment(&[self.allowed[0].clone(), next.clone()], None)?;
+        self.allowed = vec![next];
+        self.cut_now()?;
+        self.restart()
+    }
+
+    fn cut_at_each_moment(&mut self, allowed: &[Model], id: Option<DiskId>) -> Verdict {
+        for moment in self.disk.moments() {
+            let fate = [Fate::Reordered, Fate::Torn, Fate::Torn, Fate::Kept][self.rng.usize(..4)];
+            self.cut(&moment, fate, allowed, id)?;
+        }
+        Ok(())
+    }
+
+    fn cut_now(&mut self) -> Verdict {
+        self.cut(&self.disk.now(), Fate::Dropped, &self.allowed.clone(), self.id)
+    }
+
+    fn cut(&mut self, moment: &Moment, fate: Fate, allowed: &[Model], id: Option<DiskId>) -> Verdict {
+        let home = self.home.sibling();
+        moment.rebuild(&home.root, fate, &mut self.rng);
+        let mut survivor = Trial { allowed: allowed.to_vec(), id, ..Trial::new(home, self.rng.fork()) };
+        // Now and then the power fails again, at each moment of the restart.
+        let verdict = if self.rng.u32(..60) == 0 { survivor.restart() } else { survivor.reopen().map(drop) };
+        verdict.map_err(|loss| format!("{fate:?} before the sync of {:?}: {loss}", moment.before))
+    }
+}
+
+#[test]
+fn at_the_first_start() -> Verdict {
+    Trial::new(Home::new(), Rng::with_seed(1)).restart()?;
+    Trial::new(Home::split(), Rng::with_seed(2)).restart()
+}
+
+fn append_both_kinds(trial: &mut Trial) -> Verdict {
+    for (counter, size) in (1..).zip([SMALL, LARGE, LARGE, SMALL, 5900, LARGE]) {
+        trial.perform(appends(&[batch(zxid(1, counter - 1), zxid(1, counter), size)]))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn during_appends_and_the_next_start() -> Verdict {
+    let mut trial = Trial::started(Home::new());
+    append_both_kinds(&mut trial)?;
+    trial.restart()
+}
+
+#[test]
+fn while_sled_splits_its_pages() -> Verdict {
+    let mut trial = Trial::started(Home::new());
+    chain(zxid(1, 0), 1, 1..28, SMALL).chunks(1).try_for_each(|batch| trial.perform(appends(batch)))
+}
+
+#[test]
+fn during_rotation_truncation_and_promises() -> Verdict {
+    let mut trial = Trial::started(Home::split().with_segment_bytes(1));
+    trial.perform(appends(&chain(zxid(1, 0), 1, 1..4, LARGE)))?;
+    trial.perform(vec![promise(2), bind(), truncate(zxid(1, 1))])?;
+    trial.perform([appends(&chain(zxid(1, 1), 2, 0..2, SMALL)), vec![mark(zxid(2, 0))]].concat())
+}
+
+fn snapshot_purge_and_install(trial: &mut Trial) -> Verdict {
+    for batch in chain(zxid(1, 0), 1, 1..4, SMALL).chunks(1) {
+        trial.perform([appends(batch), vec![snapshot(batch[0].last())]].concat())?;
+    }
+    assert_eq!(trial.home.segments().len(), 1, "two of the three segments are purged");
+    trial.perform(vec![StorageTask::Install(image(zxid(1, 1)))])
+}
+
+#[test]
+fn during_snapshots_purges_and_installs() -> Verdict {
+    snapshot_purge_and_install(&mut Trial::started(Home::split().with_segment_bytes(1)))
+}
+
+#[test]
+fn after_a_kill_that_left_unsynced_bytes_readable() -> Verdict {
+    let mut trial = Trial::started(Home::new());
+    trial.kill_during(appends(&[batch(zxid(1, 0), zxid(1, 1), SMALL)]), 0)?;
+    trial.kill_during(appends(&[batch(zxid(1, 1), zxid(1, 2), LARGE)]), 0)?;
+    trial.kill_during(vec![promise(2)], 0)
+}
+
+#[test]
+fn while_a_history_is_replaced() -> Verdict {
+    let mut trial = Trial::started(Home::split());
+    trial.perform([vec![bind()], appends(&chain(zxid(1, 0), 1, 1..3, SMALL))].concat())?;
+    trial.offline(Model::new(image(zxid(9, 0)), Epoch(9)), |home| {
+        Offline::open(&home.settings).unwrap().replace(image(zxid(9, 0)), Epoch(9)).unwrap();
+    })
+}
+
+#[test]
+fn while_damage_is_set_aside() {
+    let home = Home::split();
+    home.perform([vec![promise(3), bind()], appends(&chain(Zxid::ZERO, 1, 0..3, SMALL))].concat());
+    let (old, mut rng) = (home.recovered(), Rng::with_seed(0));
+    fs::remove_file(&home.snapshots()[0]).unwrap();
+    let disk = Disk::under(&home.root);
+    Storage::set_aside(&home.settings).unwrap();
+
+    for moment in disk.moments() {
+        for fate in [Fate::Dropped, Fate::Torn, Fate::Kept] {
+            let survivor = home.sibling();
+            moment.rebuild(&survivor.root, fate, &mut rng);
+            let _syncs = Disk::under(&survivor.root);
+            if let Err(Error::Damaged { .. }) = open(&survivor) {
+                Storage::set_aside(&survivor.settings).unwrap();
+            }
+            let new = open(&survivor).unwrap().1;
+            let case = format!("{fate:?} before the sync of {:?}", moment.before);
+            assert_eq!((new.cluster, new.accepted), (old.cluster, old.accepted), "{case}");
+            assert!(new.disk != old.disk && new.base.zxid == Zxid::ZERO && new.batches.is_empty(), "{case}");
+        }
+    }
+}
+
+#[test]
+fn during_any_tasks_kills_and_restarts() {
+    for seed in seeds(2) {
+        let mut rng = Rng::with_seed(seed);
+        let home = if rng.bool() { Home::new() } else { Home::split() };
+        let mut trial = Trial::started(home.with_segment_bytes([1, 20_000, 1 << 20][rng.usize(..3)]));
+        trial.rng = rng.fork();
+        for step in 0..10 {
+            let (tasks, _) = trial.allowed[0].any_tasks(&mut rng);
+            let verdict = match rng.u32(..20) {
+                0 => trial.offline(trial.allowed[0].set_aside(), |home| {
+                    Storage::set_aside(&home.settings).unwrap();
+                }),
+                1 => trial.restart(),
+                2..5 => trial.kill_during(tasks, rng.usize(..8)),
+                _ => trial.perform(tasks),
+            };
+            verdict.unwrap_or_else(|loss| panic!("seed {seed}, step {step}: {loss}"));
+        }
+    }
+}
+
+#[test]
+fn the_harness_notices_when_sleds_flush_is_trusted_without_our_sync() {
+    let mut trial = Trial::started(Home::new());
+    trial.disk.ignore_syncs_of("db");
+    let loss = append_both_kinds(&mut trial).unwrap_err();
+    assert!(loss.ends_with("found epoch 1, base 0x100000000, mark 0x100000000, end None"), "{loss}");
+}
+
+#[test]
+fn the_harness_notices_when_any_other_kind_of_sync_is_skipped() {
+    for skipped in ["bulk", "manifest", "snapshot.", "log.", "zabra"] {
+        let mut trial = Trial::started(Home::split().with_segment_bytes(1));
+        trial.disk.ignore_syncs_of(skipped);
+        let run = if skipped == "bulk" { append_both_kinds } else { snapshot_purge_and_install };
+        assert!(run(&mut trial).is_err(), "{skipped}");
+    }
+}

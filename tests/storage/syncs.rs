@@ -1,0 +1,241 @@
+//! How often we sync, what sled does between syncs, and syncs that fail or hang.
+
+use std::{
+    fs, io,
+    path::Path,
+    sync::{Arc, Mutex, mpsc},
+    thread,
+};
+
+use zabra::{
+    model::Zxid,
+    replica::StorageTask,
+    storage::{
+        Error,
+        hooks::{Hook, replace_syncs},
+    },
+};
+
+use crate::fixture::*;
+
+/// The names of the files that `work` syncs, in order.
+fn syncs_of(home: &Home, work: impl FnOnce()) -> Vec<String> {
+    let (sender, names) = mpsc::channel();
+    let _hook =
+        replace_syncs(&home.root, move |path| sender.send(file_name(path).into()).map_err(io::Error::other));
+    work();
+    names.try_iter().collect()
+}
+
+fn fail_syncs_of(home: &Home, prefix: &'static str) -> Hook {
+    replace_syncs(&home.root, move |path| {
+        if file_name(path).starts_with(prefix) { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    })
+}
+
+/// Holds up the first sync of a snapshot. Gives a channel that says when, and one to release it.
+fn hold_a_snapshot(home: &Home) -> (Hook, mpsc::Receiver<()>, mpsc::Sender<()>) {
+    let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel());
+    let gate = Mutex::new(Some((arrive, released)));
+    let hook = replace_syncs(&home.root, move |path| {
+        let gate = gate.lock().unwrap().take_if(|_| file_name(path).starts_with("snapshot."));
+        if let Some((arrive, released)) = gate {
+            arrive.send(()).unwrap();
+            released.recv().unwrap();
+        }
+        Ok(())
+    });
+    (hook, arrived, release)
+}
+
+#[test]
+fn a_group_commit_is_one_sync_whatever_its_size() {
+    let home = Home::new();
+    let mut storage = home.open();
+    let mut cost = |tasks| syncs_of(&home, || storage.perform(tasks).unwrap());
+    assert_eq!(cost(appends(&chain(Zxid::ZERO, 1, 0..1, SMALL))), ["db"]);
+    assert_eq!(cost(appends(&chain(zxid(1, 0), 1, 1..10, SMALL))), ["db"]);
+    assert_eq!(cost(appends(&chain(zxid(1, 9), 1, 10..40, LARGE))), ["bulk"]);
+    assert_eq!(
+        cost([vec![truncate(zxid(1, 20))], appends(&chain(zxid(1, 20), 2, 0..1, 1))].concat()),
+        ["db"]
+    );
+    assert_eq!(cost(vec![promise(3)]), ["manifest.a", "manifest.b"]);
+    assert!(cost(vec![promise(3), truncate(zxid(2, 0))]).is_empty());
+}
+
+/// The size of each value in a database's file.
+fn values_in(file: &Path) -> Vec<usize> {
+    let copy = tempfile::tempdir().unwrap();
+    fs::copy(file, copy.path().join("db")).unwrap();
+    let database = sled::Config::new().path(copy.path()).segment_size(4 << 20).open().unwrap();
+    database.iter().values().map(|value| value.unwrap().len()).collect()
+}
+
+#[test]
+fn sled_holds_every_record_and_gets_at_most_32_kib_between_syncs() {
+    let home = Home::new();
+    let mut storage = home.open();
+    let totals = Arc::new(Mutex::new(vec![0]));
+    let seen = totals.clone();
+    let _hook = replace_syncs(&home.root, move |path| {
+        if file_name(path) == "db" {
+            seen.lock().unwrap().push(values_in(path).iter().sum());
+        }
+        Ok(())
+    });
+    let mut log = chain(Zxid::ZERO, 1, 0..1000, LARGE);
+    log.extend(chain(zxid(1, 999), 2, 0..2, 5900));
+    appends(&log).into_iter().for_each(|task| storage.perform(vec![task]).unwrap());
+
+    let totals = totals.lock().unwrap();
+    assert!(totals.len() > 10 && totals.windows(2).all(|pair| pair[1] - pair[0] <= 32 << 10), "{totals:?}");
+    let values = values_in(&home.segments()[0].join("db"));
+    assert_eq!(values.len(), log.len());
+    assert!((5900..=6000).contains(values.iter().max().unwrap()));
+}
+
+#[test]
+fn sled_only_ever_adds_to_its_file_and_makes_no_blobs() {
+    let home = Home::new();
+    let _hook = replace_syncs(&home.root, |_| Ok(()));
+    // The largest values that sled is given, and enough of them to fill a database.
+    let log = chain(Zxid::ZERO, 1, 0..1500, 5900);
+    let mut storage = home.open();
+    let (first, mut before) = (home.segments()[0].join("db"), Vec::new());
+    for round in log.chunks(300) {
+        appends(round).into_iter().for_each(|task| storage.perform(vec![task]).unwrap());
+        let now = fs::read(&first).unwrap();
+        assert!(now.starts_with(&before[..used_length(&before)]) && used_length(&now) < 16 << 20);
+        before = now;
+    }
+    assert!(home.segments().len() > 1);
+    for segment in home.segments() {
+        assert_eq!(
+            (named(&segment.join("blobs"), "").len(), segment.join("bulk").metadata().unwrap().len()),
+            (0, 0)
+        );
+    }
+    drop(storage);
+    assert!(home.recovered().batches == log);
+}
+
+#[test]
+fn a_failed_sync_is_fatal_and_never_retried() {
+    let append = |size| appends(&chain(Zxid::ZERO, 1, 0..1, size));
+    let install = vec![StorageTask::Install(image(zxid(1, 1)))];
+    for (file, tasks) in [
+        ("db", append(SMALL)),
+        ("bulk", append(LARGE)),
+        ("manifest.b", vec![promise(1)]),
+        ("snapshot", install),
+    ] {
+        let home = Home::new();
+        let mut storage = home.open();
+        let hook = fail_syncs_of(&home, file);
+        let error = storage.perform(tasks).unwrap_err().to_string();
+        assert!(error.contains("cannot sync") && error.contains(file), "{error}");
+        drop(hook);
+        let retry = || assert!(matches!(storage.perform(vec![promise(2)]), Err(Error::Stopped)));
+        assert!(syncs_of(&home, retry).is_empty());
+    }
+}
+
+#[test]
+fn a_failed_sync_at_start_is_not_taken_for_damage() {
+    let home = Home::new();
+    home.perform(appends(&chain(Zxid::ZERO, 1, 0..1, SMALL)));
+    for file in ["manifest", "db", "bulk", "zabra"] {
+        let _hook = fail_syncs_of(&home, file);
+        assert!(matches!(home.refusal(), Error::Io { action: "sync", .. }), "{file}");
+    }
+    assert_eq!(home.recovered().batches.len(), 1);
+}
+
+#[test]
+fn a_failed_snapshot_is_removed_and_changes_nothing() {
+    let home = Home::new().with_segment_bytes(1);
+    let log = chain(Zxid::ZERO, 1, 0..4, SMALL);
+    home.perform([appends(&log[..3]), vec![snapshot(zxid(1, 0)), snapshot(zxid(1, 1))]].concat());
+    let mut storage = home.open();
+    let before = (home.snapshots(), home.segments());
+
+    let _hook = fail_syncs_of(&home, "snapshot");
+    storage.perform(vec![snapshot(zxid(1, 2))]).unwrap();
+    storage.finish_snapshot().unwrap();
+    assert_eq!((storage.snapshots_written(), (home.snapshots(), home.segments())), (0, before));
+    storage.perform(appends(&log[3..])).unwrap();
+    drop(storage);
+    assert_eq!(home.recovered().batches, log[2..]);
+}
+
+#[test]
+fn a_snapshot_that_reads_back_wrong_displaces_no_good_one() {
+    let home = Home::new();
+    let mut storage = home.open();
+    let before = home.snapshots();
+    let _hook = replace_syncs(&home.root, |path| {
+        if file_name(path).starts_with("snapshot") {
+            edit(path, |bytes| bytes[60..70].fill(0xee));
+        }
+        Ok(())
+    });
+    storage
+        .perform([appends(&chain(Zxid::ZERO, 1, 0..1, SMALL)), vec![snapshot(zxid(1, 0))]].concat())
+        .unwrap();
+    storage.finish_snapshot().unwrap();
+    assert_eq!((storage.snapshots_written(), home.snapshots()), (0, before));
+}
+
+#[test]
+fn a_failure_to_save_the_manifest_is_fatal_on_the_snapshots_thread_too() {
+    let home = Home::new();
+    let mut storage = home.open();
+    let _hook = fail_syncs_of(&home, "manifest");
+    storage
+        .perform([appends(&chain(Zxid::ZERO, 1, 0..1, SMALL)), vec![snapshot(zxid(1, 0))]].concat())
+        .unwrap();
+    let error = loop {
+        match storage.perform(Vec::new()) {
+            Ok(()) => thread::yield_now(),
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(error, Error::Io { action: "sync", .. }), "{error}");
+}
+
+#[test]
+fn the_log_goes_on_during_a_snapshot_and_a_second_one_is_skipped() {
+    let home = Home::new();
+    let log = chain(Zxid::ZERO, 1, 0..4, SMALL);
+    let mut storage = home.open();
+    let (_hook, arrived, release) = hold_a_snapshot(&home);
+    storage.perform([appends(&log[..2]), vec![snapshot(zxid(1, 1))]].concat()).unwrap();
+    arrived.recv().unwrap();
+    storage.perform([appends(&log[2..]), vec![mark(zxid(1, 3)), snapshot(zxid(1, 3))]].concat()).unwrap();
+    release.send(()).unwrap();
+    storage.finish_snapshot().unwrap();
+    assert_eq!(storage.snapshots_written(), 1);
+    drop(storage);
+    assert_eq!(home.recovered().batches, log[2..]);
+}
+
+#[test]
+fn an_install_wins_its_race_with_a_snapshot_of_a_higher_zxid() {
+    let home = Home::new();
+    let mut storage = home.open();
+    let (hook, arrived, release) = hold_a_snapshot(&home);
+    storage
+        .perform([appends(&chain(Zxid::ZERO, 2, 0..1, SMALL)), vec![snapshot(zxid(2, 0))]].concat())
+        .unwrap();
+    arrived.recv().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| release.send(()).unwrap());
+        storage.perform(vec![StorageTask::Install(image(zxid(1, 5)))]).unwrap();
+    });
+    storage.finish_snapshot().unwrap();
+    assert_eq!(home.snapshots().len(), 1);
+    drop((storage, hook));
+    let (_, recovered, state) = home.try_open().unwrap();
+    assert_eq!((recovered.base.zxid, state), (zxid(1, 5), image(zxid(1, 5)).state));
+}
