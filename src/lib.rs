@@ -1,12 +1,13 @@
 //! A coordination service: a replicated tree of small values for locks, leader election,
 //! membership and configuration.
 //!
-//! Applications want `client` and the value types in [`model`]. The other modules are the server,
+//! Applications want [`client`] and the value types in [`model`]. The other modules are the server,
 //! and are behind the default `server` feature; `docs/architecture.md` tours them.
 
 #[cfg(feature = "server")]
 pub mod jute;
 
+pub mod client;
 pub mod model;
 pub mod proto;
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Acl, Error, Path, Stat};
+use super::{Acl, Error, Path, Stat, Zxid};
 
 /// A node's value. ZooKeeper's clients tell null (`None`) from empty, so both are kept.
 pub type Data = Option<Bytes>;
@@ -78,6 +78,8 @@ pub enum Expect {
     Exists,
     Absent,
     Version(i32),
+    /// It is the node that this write created, and not a later one of the same name.
+    Created(Zxid),
 }
 
 /// Limits on a subtree, its top node included.

@@ -12,9 +12,12 @@ mod tree;
 pub use error::{error_from_status, status_with};
 pub use reply::FromReply;
 pub use token::SessionToken;
-pub use tree::{acl_from_wire, acl_to_wire, lifetime_from_wire, lifetime_to_wire};
+pub use tree::{
+    acl_from_wire, acl_or_open_from_wire, acl_or_open_to_wire, acl_to_wire, lifetime_from_wire,
+    lifetime_to_wire,
+};
 
-use crate::model::Error;
+use crate::model::{Error, Path};
 
 /// The messages, clients and servers of the package `zabra.v1`.
 #[allow(clippy::large_enum_variant, reason = "boxing would cost an allocation for each call")]
@@ -25,8 +28,10 @@ pub mod wire {
 /// The metadata by which a pipeline's server states the largest message that it accepts.
 pub const MAX_MESSAGE_BYTES_KEY: &str = "zabra-max-message-bytes";
 
-/// What the names of a lock's tickets start with.
-pub const TICKET_PREFIX: &str = "lock-";
+/// What the paths of a lock's tickets start with.
+pub fn ticket_prefix(lock: &Path) -> Result<Path, Error> {
+    lock.join("lock-")
+}
 
 /// The session timeout of a client that asks for none.
 pub const DEFAULT_SESSION_TIMEOUT_MS: u32 = 10_000;

@@ -2,8 +2,8 @@
 
 use super::{known, unknown, wire};
 use crate::model::{
-    Acl, Error, Event, EventKind, Grant, Identity, Lifetime, OpResult, Path, Perms, Quota, Scope, SessionId,
-    Stat, Zxid,
+    Acl, Error, Event, EventKind, Expect, Grant, Identity, Lifetime, OpResult, Path, Perms, Quota, Scope,
+    SessionId, Stat, Zxid,
 };
 
 impl From<Stat> for wire::Stat {
@@ -59,6 +59,20 @@ pub fn acl_from_wire(grants: &[wire::Grant]) -> Acl {
     Acl::new(grants.iter().map(convert).collect())
 }
 
+/// For the fields in which no grants stand for the open ACL.
+pub fn acl_or_open_to_wire(acl: &Acl) -> Vec<wire::Grant> {
+    match acl.grants() {
+        _ if acl.is_open() => Vec::new(),
+        // An ACL that allows nothing must not turn into one that allows everything.
+        [] => vec![wire::Grant::default()],
+        _ => acl_to_wire(acl),
+    }
+}
+
+pub fn acl_or_open_from_wire(grants: &[wire::Grant]) -> Acl {
+    if grants.is_empty() { Acl::default() } else { acl_from_wire(grants) }
+}
+
 /// The fields `lifetime` and `ttl_ms`.
 pub fn lifetime_to_wire(lifetime: Lifetime) -> (i32, u64) {
     match lifetime {
@@ -98,6 +112,28 @@ impl TryFrom<i32> for Scope {
             wire::Scope::Children => Scope::Children,
             wire::Scope::Subtree => Scope::Subtree,
         })
+    }
+}
+
+impl From<Expect> for wire::check::Expect {
+    fn from(expect: Expect) -> wire::check::Expect {
+        match expect {
+            Expect::Exists => wire::check::Expect::Exists(true),
+            Expect::Absent => wire::check::Expect::Exists(false),
+            Expect::Version(version) => wire::check::Expect::Version(version),
+            Expect::Created(czxid) => wire::check::Expect::Czxid(czxid.0),
+        }
+    }
+}
+
+impl From<Option<wire::check::Expect>> for Expect {
+    fn from(expect: Option<wire::check::Expect>) -> Expect {
+        match expect {
+            None | Some(wire::check::Expect::Exists(true)) => Expect::Exists,
+            Some(wire::check::Expect::Exists(false)) => Expect::Absent,
+            Some(wire::check::Expect::Version(version)) => Expect::Version(version),
+            Some(wire::check::Expect::Czxid(czxid)) => Expect::Created(Zxid(czxid)),
+        }
     }
 }
 

@@ -201,6 +201,8 @@ impl Writer<'_> {
             (Expect::Absent, Err(Error::NoNode(_))) | (Expect::Exists, Ok(_)) => Ok(()),
             (_, Err(error)) => Err(error),
             (Expect::Absent, Ok(_)) => Err(Error::NodeExists(path)),
+            (Expect::Created(czxid), Ok(node)) if node.stat().czxid == czxid => Ok(()),
+            (Expect::Created(_), Ok(_)) => Err(Error::NoNode(path)),
             (Expect::Version(version), Ok(node)) => check_version(&path, Some(version), node.stamps.version),
         }
     }

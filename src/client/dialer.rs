@@ -1,0 +1,172 @@
+//! Connects to servers, and goes round them until one serves.
+
+use std::{
+    error::Error as _,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, Endpoint, Uri},
+};
+
+use super::{Options, Result};
+use crate::{model::Error, proto::error_from_status};
+
+/// A server that leaves a connection attempt or an HTTP/2 ping unanswered for this long is given up.
+const TRANSPORT_TIMEOUT: Duration = Duration::from_secs(4);
+const WINDOW_BYTES: u32 = 4 << 20;
+
+/// Messages are bounded by the server, from limits that only it knows.
+pub(super) const ANY_SIZE: usize = usize::MAX;
+
+/// A connection of its own to one server, so that a stalled stream holds up no other.
+pub(super) struct Line {
+    pub server: usize,
+    pub transport: InterceptedService<Channel, Login>,
+}
+
+#[derive(Clone)]
+pub(super) struct Login(Option<AsciiMetadataValue>);
+
+impl Interceptor for Login {
+    fn call(&mut self, mut request: Request<()>) -> std::result::Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+pub(super) struct Dialer {
+    /// There is at least one.
+    servers: Vec<(String, Endpoint)>,
+    login: Login,
+    pub patience: Duration,
+    preferred: AtomicUsize,
+    /// Until a server has answered, the addresses are probably wrong, and waiting would not help.
+    ever_answered: AtomicBool,
+}
+
+impl Dialer {
+    pub fn new(options: &Options) -> Result<Dialer> {
+        let server = |address: &str| Ok((address.to_owned(), endpoint(address, options)?));
+        let login = options.credential.as_ref().map(|credential| {
+            let header = format!("Basic {}", BASE64_STANDARD.encode(credential));
+            let mut value = AsciiMetadataValue::try_from(header).expect("base64 is ASCII");
+            value.set_sensitive(true);
+            value
+        });
+        Ok(Dialer {
+            servers: options.servers.split(',').map(str::trim).map(server).collect::<Result<_>>()?,
+            login: Login(login),
+            patience: options.patience,
+            preferred: AtomicUsize::new(0),
+            ever_answered: AtomicBool::new(false),
+        })
+    }
+
+    pub fn server_count(&self) -> usize {
+        self.servers.len()
+    }
+
+    pub fn address(&self, server: usize) -> &str {
+        &self.servers[server].0
+    }
+
+    /// The server that is tried first.
+    pub fn preferred(&self) -> usize {
+        self.preferred.load(Relaxed)
+    }
+
+    pub fn prefer(&self, server: usize) {
+        self.preferred.store(server, Relaxed);
+    }
+
+    pub fn after(&self, server: usize) -> usize {
+        (server + 1) % self.servers.len()
+    }
+
+    /// It connects at its first call.
+    pub fn line(&self, server: usize) -> Line {
+        let channel = self.servers[server].1.connect_lazy();
+        Line { server, transport: InterceptedService::new(channel, self.login.clone()) }
+    }
+
+    /// Makes `attempt` on one server after another, until it succeeds, fails for a reason that
+    /// another try would not change, or patience runs out.
+    pub async fn retry<T, F>(&self, attempt: impl Fn(Line) -> F) -> Result<T>
+    where
+        F: Future<Output = std::result::Result<T, Status>>,
+    {
+        let (start, mut server, mut failures) = (Instant::now(), self.preferred(), 0);
+        // What a server said tells more than that another could not be reached.
+        let mut reported = None;
+        loop {
+            let status = match attempt(self.line(server)).await {
+                Ok(value) => {
+                    self.ever_answered.store(true, Relaxed);
+                    return Ok(value);
+                }
+                Err(status) => status,
+            };
+            match error_from_status(&status) {
+                Some(error) if !is_transient(&error) => return Err(error),
+                Some(error) if reported != Some(Error::OutcomeUnknown) => reported = Some(error),
+                _ => {}
+            }
+            failures += 1;
+            let hopeless = reported.is_none() && !self.ever_answered.load(Relaxed);
+            if failures >= self.servers.len() && (hopeless || start.elapsed() >= self.patience) {
+                return Err(reported.unwrap_or_else(|| self.error(server, &status)));
+            }
+            self.back_off(failures).await;
+            server = self.after(server);
+        }
+    }
+
+    /// Pauses after each round in which every server has failed.
+    pub async fn back_off(&self, failures: usize) {
+        if failures.is_multiple_of(self.servers.len()) {
+            let ceiling_ms = 10 << (failures / self.servers.len()).min(5);
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(ceiling_ms / 2..ceiling_ms))).await;
+        }
+    }
+
+    /// What a server reported, or why it could not be reached.
+    pub fn error(&self, server: usize, status: &Status) -> Error {
+        error_from_status(status).unwrap_or_else(|| {
+            let root = std::iter::successors(status.source(), |&cause| cause.source()).last();
+            let cause = root.map_or_else(|| status.message().into(), ToString::to_string);
+            Error::Unavailable(format!("{}: {cause}", self.address(server)))
+        })
+    }
+}
+
+/// Whether the same request may succeed later, or on another server.
+pub(super) fn is_transient(error: &Error) -> bool {
+    matches!(error, Error::NoQuorum | Error::Unavailable(_) | Error::OutcomeUnknown | Error::SessionMoved)
+}
+
+fn endpoint(address: &str, options: &Options) -> Result<Endpoint> {
+    let scheme = if options.tls.is_some() { "https" } else { "http" };
+    let uri = Uri::builder().scheme(scheme).authority(address).path_and_query("/").build();
+    let Some(uri) = uri.ok().filter(|uri| uri.port().is_some()) else {
+        return Err(Error::BadRequest(format!("the server address {address:?} is not host:port")));
+    };
+    let endpoint = Endpoint::from(uri)
+        .connect_timeout(TRANSPORT_TIMEOUT)
+        .http2_keep_alive_interval(Duration::from_secs(1))
+        .keep_alive_timeout(TRANSPORT_TIMEOUT)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES);
+    let Some(tls) = &options.tls else { return Ok(endpoint) };
+    endpoint.tls_config(tls.clone().timeout(TRANSPORT_TIMEOUT)).map_err(|error| {
+        let cause = error.source().unwrap_or(&error);
+        Error::BadRequest(format!("the TLS settings cannot be used: {cause}"))
+    })
+}

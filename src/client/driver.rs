@@ -1,0 +1,288 @@
+//! The task behind a client: it sends calls, hands out replies, keeps the session alive, and moves to
+//! another server when it must.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::{mpsc, watch},
+    time::MissedTickBehavior,
+};
+
+use super::{
+    Result, Shared,
+    dialer::{Dialer, is_transient},
+    ledger::{Ledger, Marking, Patience, Submission},
+    link::{self, Link},
+    pending::{Feeder, Sink},
+};
+use crate::{
+    model::{Error, SessionId},
+    proto::wire::{self, call, reply},
+};
+
+/// The longest that a server may leave calls unanswered. With a session it is at most a quarter of the
+/// timeout, which leaves time to reach another server before any lock is in doubt.
+const MAX_SILENCE: Duration = Duration::from_secs(5);
+/// Silence is counted in ticks, so that a pause of this process is not blamed on the server.
+const TICKS_OF_SILENCE: u32 = 4;
+const COMMANDS_AT_ONCE: usize = 1024;
+
+#[allow(clippy::large_enum_variant, reason = "nearly every command is a call")]
+pub(super) enum Command {
+    Call(Submission),
+    /// Moves to the next server, if it is still using this one.
+    Leave(usize),
+}
+
+/// Until when the session is known to live, or `None` once it has ended. Only the end is announced.
+pub(super) type Lease = watch::Receiver<Option<Instant>>;
+
+struct Driver {
+    dialer: Arc<Dialer>,
+    commands: mpsc::UnboundedReceiver<Command>,
+    inbox: Vec<Command>,
+    /// Every handle has been dropped.
+    orphaned: bool,
+    ledger: Ledger,
+    /// The watches and waits of the present link, by the id of the call that began them.
+    feeds: HashMap<u64, Feeder>,
+    session: Option<wire::OpenResponse>,
+    lease: watch::Sender<Option<Instant>>,
+    /// Links and attempts that have failed since the last reply.
+    failures: usize,
+}
+
+/// Makes the first connection, and leaves a task to drive it.
+pub(super) async fn start(dialer: Arc<Dialer>, session_timeout_ms: Option<u32>) -> Result<Shared> {
+    let open = session_timeout_ms.map(|timeout_ms| call::Kind::OpenSession(wire::OpenRequest { timeout_ms }));
+    let link = dialer.retry(|line| Link::open(line, open.clone(), MAX_SILENCE)).await?;
+    dialer.prefer(link.server);
+    let session = link.session.as_ref().map(|attached| SessionId(attached.response.id));
+    let marking = match session {
+        Some(_) => Marking::Sequence,
+        None => Marking::RequestId { prefix: unique_id() },
+    };
+
+    let (sender, commands) = mpsc::unbounded_channel();
+    let (lease_sender, lease) = watch::channel(Some(Instant::now()));
+    let driver = Driver {
+        dialer: dialer.clone(),
+        commands,
+        inbox: Vec::new(),
+        orphaned: false,
+        ledger: Ledger::new(marking, Instant::now()),
+        feeds: HashMap::new(),
+        session: None,
+        lease: lease_sender,
+        failures: 0,
+    };
+    tokio::spawn(driver.run(link));
+    Ok(Shared { commands: sender, dialer, session, lease })
+}
+
+/// A request id that no other client has.
+pub(super) fn unique_id() -> String {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the operating system has a random generator");
+    format!("{:032x}", u128::from_be_bytes(bytes))
+}
+
+impl Driver {
+    async fn run(mut self, first: Link) {
+        let mut next = Some(first);
+        while let Some(link) = next {
+            let server = link.server;
+            let Err(cause) = self.serve(link).await else { break };
+            tracing::debug!(server = self.dialer.address(server), %cause, "lost the stream");
+            self.ledger.rewind(0);
+            self.feeds.clear();
+            next = self.reconnect(server, cause).await;
+        }
+        self.lease.send_replace(None);
+        self.ledger.fail_all(&Error::SessionExpired);
+    }
+
+    /// Uses a link until it fails, or nothing is left to do.
+    async fn serve(&mut self, mut link: Link) -> Result<()> {
+        self.dialer.prefer(link.server);
+        if let Some(attached) = link.session.take() {
+            self.session = Some(attached.response);
+            self.extend_lease(attached.asked_at);
+        }
+        let period = self.silence() / TICKS_OF_SILENCE;
+        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut silent_ticks = 0;
+
+        while !self.is_finished() {
+            let now = Instant::now();
+            while let Some(batch) = self.ledger.next_batch(link.max_message_bytes, now) {
+                link.send(batch);
+            }
+            tokio::select! {
+                replies = link.receive() => {
+                    self.receive(replies.map_err(|status| self.dialer.error(link.server, &status))?)?;
+                    silent_ticks = 0;
+                }
+                _ = self.commands.recv_many(&mut self.inbox, COMMANDS_AT_ONCE), if !self.orphaned => {
+                    if self.admit() == Some(link.server) {
+                        return Err(Error::Unavailable("a watch needed another server".into()));
+                    }
+                }
+                _ = ticks.tick() => {
+                    if silent_ticks == TICKS_OF_SILENCE {
+                        return Err(self.dialer.error(link.server, &link::silence()));
+                    }
+                    silent_ticks += 1;
+                    self.tick();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes round the servers until one takes the session, it has ended, or nothing is left to do.
+    async fn reconnect(&mut self, mut server: usize, mut cause: Error) -> Option<Link> {
+        while cause != Error::SessionExpired {
+            self.failures += 1;
+            self.dialer.back_off(self.failures).await;
+            self.inbox.extend(std::iter::from_fn(|| self.commands.try_recv().ok()));
+            self.admit();
+            self.ledger.give_up(self.dialer.patience, &cause, Instant::now());
+            if self.is_finished() {
+                break;
+            }
+
+            server = self.dialer.after(server);
+            let resume = self.session.as_ref().map(|session| {
+                let (session, timeout_ms) = (session.session.clone(), session.timeout_ms);
+                call::Kind::ResumeSession(call::ResumeSession { session, timeout_ms })
+            });
+            match Link::open(self.dialer.line(server), resume, self.silence()).await {
+                Ok(link) => return Some(link),
+                Err(status) => match self.dialer.error(server, &status) {
+                    // With no quorum some servers are out of reach, which is the less telling of the two.
+                    Error::Unavailable(_) if cause == Error::NoQuorum => {}
+                    error => cause = error,
+                },
+            }
+        }
+        None
+    }
+
+    fn is_finished(&self) -> bool {
+        self.orphaned && self.ledger.is_empty()
+    }
+
+    fn silence(&self) -> Duration {
+        let quarter = self.session_timeout().map_or(MAX_SILENCE, |timeout| timeout / 4);
+        quarter.clamp(Duration::from_millis(20), MAX_SILENCE)
+    }
+
+    fn session_timeout(&self) -> Option<Duration> {
+        self.session.as_ref().map(|session| Duration::from_millis(session.timeout_ms.into()))
+    }
+
+    /// A reply to a request sent at `sent_at` proves that the session lives for three quarters of its
+    /// timeout from then. Counting on two thirds allows for clocks that run at different rates.
+    fn extend_lease(&self, sent_at: Instant) {
+        let Some(timeout) = self.session_timeout() else { return };
+        self.lease.send_if_modified(|lease| {
+            *lease = lease.map(|until| until.max(sent_at + timeout * 2 / 3));
+            false
+        });
+    }
+
+    /// Moves the inbox to the ledger. Gives the server that a watch wants to leave, if any.
+    fn admit(&mut self) -> Option<usize> {
+        let (mut inbox, now, mut leave) = (std::mem::take(&mut self.inbox), Instant::now(), None);
+        for command in inbox.drain(..) {
+            match command {
+                Command::Call(submission) => {
+                    if matches!(submission.call, call::Kind::CloseSession(_)) {
+                        self.lease.send_replace(None);
+                    }
+                    self.ledger.admit(submission, now);
+                }
+                Command::Leave(server) => leave = Some(server),
+            }
+        }
+        self.inbox = inbox;
+        if !self.orphaned && self.commands.is_closed() && self.commands.is_empty() {
+            self.orphaned = true;
+            if self.session.is_some() {
+                self.own_call(call::Kind::CloseSession(call::CloseSession {}));
+            }
+        }
+        leave
+    }
+
+    fn own_call(&mut self, call: call::Kind) {
+        self.ledger
+            .admit(Submission { call, sink: Sink::Nowhere, patience: Patience::Limited }, Instant::now());
+    }
+
+    /// Leaves some call unanswered, so that silence until the next tick means something.
+    fn tick(&mut self) {
+        let abandoned: Vec<_> = self.feeds.extract_if(|_, feeder| feeder.is_abandoned()).collect();
+        abandoned.into_iter().for_each(|(id, _)| self.own_call(call::Kind::Cancel(id)));
+        if self.ledger.is_empty() {
+            // A server with no quorum answers a ping that has no session, while its watches fall behind.
+            let needs_quorum = self.session.is_none() && !self.feeds.is_empty();
+            self.own_call(match needs_quorum {
+                true => call::Kind::Sync(wire::SyncRequest {}),
+                false => call::Kind::Ping(call::Ping {}),
+            });
+        }
+    }
+
+    fn receive(&mut self, replies: Vec<wire::Reply>) -> Result<()> {
+        let (now, mut last_sent_at) = (Instant::now(), None);
+        let confused = || Error::Unavailable("the server sent a reply that answers nothing".into());
+        for wire::Reply { id, kind } in replies {
+            match kind.ok_or_else(confused)? {
+                news @ (reply::Kind::Events(_) | reply::Kind::Turn(_)) => self.forward(id, news),
+                answer => {
+                    self.check(&answer)?;
+                    let (sent_at, feeder) = self.ledger.answer(answer, now).ok_or_else(confused)?;
+                    self.feeds.extend(feeder.map(|feeder| (id, feeder)));
+                    last_sent_at = Some(sent_at);
+                }
+            }
+        }
+        if let Some(sent_at) = last_sent_at {
+            self.failures = 0;
+            self.extend_lease(sent_at);
+        }
+        Ok(())
+    }
+
+    /// Fails if `answer` speaks of the server or the session, rather than of the call.
+    fn check(&mut self, answer: &reply::Kind) -> Result<()> {
+        let reply::Kind::Error(error) = answer else { return Ok(()) };
+        let error = Error::from(error.clone());
+        if !is_transient(&error) && error != Error::SessionExpired {
+            return Ok(());
+        }
+        self.ledger.rewind(usize::from(error != Error::OutcomeUnknown));
+        Err(error)
+    }
+
+    fn forward(&mut self, id: u64, news: reply::Kind) {
+        let Some(feeder) = self.feeds.get(&id) else { return };
+        // Cutting a feed within one write's events could cut it there every time.
+        let is_whole = !matches!(&news, reply::Kind::Events(events) if events.more);
+        let is_last = matches!(news, reply::Kind::Turn(reply::Turn { fencing_token: None }));
+        feeder.send(news);
+        if is_last {
+            self.feeds.remove(&id);
+        } else if is_whole && feeder.is_full() {
+            self.feeds.remove(&id);
+            self.own_call(call::Kind::Cancel(id));
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! The calls that have no answer yet, in order.
+//!
+//! A write is marked once, when it is admitted: with the session's next sequence number, or with a
+//! fresh request id if there is no session. Sending it again on a new link is therefore harmless.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use prost::Message;
+
+use super::pending::{Feeder, Sink};
+use crate::{
+    model::Error,
+    proto::wire::{self, call::Kind, reply},
+};
+
+/// How much may be on its way at once. The ensemble must remember the result of each such write.
+const WINDOW_CALLS: usize = 1024;
+const WINDOW_BYTES: usize = 4 << 20;
+/// A message ends at this size, unless it holds a single call.
+const BATCH_BYTES: usize = 256 << 10;
+/// More than a message adds to a call.
+const FRAMING_BYTES: usize = 32;
+
+pub(super) struct Submission {
+    pub call: Kind,
+    pub sink: Sink,
+    pub patience: Patience,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    Limited,
+    /// For a lock's calls: giving one up could leave a ticket that nobody would ever delete.
+    WhileSessionLives,
+}
+
+struct Entry {
+    call: wire::Call,
+    bytes: usize,
+    sink: Sink,
+    patience: Patience,
+    /// When it was last sent or, before that, admitted.
+    sent_at: Instant,
+    admitted_at: Instant,
+    is_write: bool,
+    /// It is a write that went over an earlier link, and may have taken effect.
+    in_doubt: bool,
+}
+
+impl Entry {
+    fn fail(self, cause: &Error) {
+        let error = if self.in_doubt { Error::OutcomeUnknown } else { cause.clone() };
+        self.sink.answer(reply::Kind::Error(error.into()));
+    }
+}
+
+/// How writes are made safe to repeat.
+pub(super) enum Marking {
+    Sequence,
+    RequestId { prefix: String },
+}
+
+pub(super) struct Ledger {
+    entries: VecDeque<Entry>,
+    /// How many entries, from the front, went over the present link.
+    sent: usize,
+    sent_bytes: usize,
+    marking: Marking,
+    last_write: u64,
+    last_feed: u64,
+    /// The sequence number of the last write that was answered.
+    answered: u64,
+    /// Patience is for outages, not for a long queue that is moving.
+    progress_at: Instant,
+}
+
+impl Ledger {
+    pub fn new(marking: Marking, now: Instant) -> Ledger {
+        let entries = VecDeque::new();
+        Ledger {
+            entries,
+            sent: 0,
+            sent_bytes: 0,
+            marking,
+            last_write: 0,
+            last_feed: 0,
+            answered: 0,
+            progress_at: now,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn admit(&mut self, Submission { call: mut kind, sink, patience }: Submission, now: Instant) {
+        let mut call = wire::Call::default();
+        let request_id = request_id(&mut kind);
+        let is_write = request_id.is_some();
+        if let Some(request_id) = request_id.filter(|id| id.is_empty()) {
+            self.last_write += 1;
+            match &self.marking {
+                Marking::Sequence => call.sequence = self.last_write,
+                Marking::RequestId { prefix } => *request_id = format!("{prefix}.{}", self.last_write),
+            }
+        }
+        if matches!(sink, Sink::Feed(_)) {
+            self.last_feed += 1;
+            call.id = self.last_feed;
+        }
+        call.kind = Some(kind);
+        let bytes = call.encoded_len() + FRAMING_BYTES;
+        let (sent_at, admitted_at) = (now, now);
+        self.entries.push_back(Entry {
+            call,
+            bytes,
+            sink,
+            patience,
+            sent_at,
+            admitted_at,
+            is_write,
+            in_doubt: false,
+        });
+    }
+
+    /// The next message to send, if the window has room. A call that the server would answer by
+    /// breaking the stream fails here instead.
+    pub fn next_batch(&mut self, max_message_bytes: usize, now: Instant) -> Option<wire::PipelineRequest> {
+        let mut calls = Vec::with_capacity(self.entries.len().min(WINDOW_CALLS).saturating_sub(self.sent));
+        let mut bytes = 0;
+        while self.sent < WINDOW_CALLS
+            && self.sent_bytes < WINDOW_BYTES
+            && let Some(entry) = self.entries.get_mut(self.sent)
+        {
+            if entry.bytes > max_message_bytes {
+                let entry = self.entries.remove(self.sent)?;
+                entry.fail(&Error::over_limit("the size of the request in bytes", max_message_bytes));
+                continue;
+            }
+            bytes += entry.bytes;
+            if bytes > BATCH_BYTES && !calls.is_empty() {
+                break;
+            }
+            entry.sent_at = now;
+            calls.push(entry.call.clone());
+            self.sent += 1;
+            self.sent_bytes += entry.bytes;
+        }
+        (!calls.is_empty()).then_some(wire::PipelineRequest { calls, answered: self.answered })
+    }
+
+    /// Answers the oldest call that was sent. Gives when it was sent, and its feed if it has one.
+    pub fn answer(&mut self, reply: reply::Kind, now: Instant) -> Option<(Instant, Option<Feeder>)> {
+        self.sent = self.sent.checked_sub(1)?;
+        let entry = self.entries.pop_front()?;
+        self.sent_bytes -= entry.bytes;
+        self.answered = self.answered.max(entry.call.sequence);
+        self.progress_at = now;
+        Some((entry.sent_at, entry.sink.answer(reply)))
+    }
+
+    /// Notes that the link is lost, so that everything is sent again. The first `refused` calls are
+    /// known to have had no effect over it.
+    pub fn rewind(&mut self, refused: usize) {
+        for entry in self.entries.iter_mut().take(self.sent).skip(refused) {
+            entry.in_doubt = entry.is_write;
+        }
+        (self.sent, self.sent_bytes) = (0, 0);
+    }
+
+    /// Between links, fails the calls that have waited for `patience`.
+    pub fn give_up(&mut self, patience: Duration, cause: &Error, now: Instant) {
+        for entry in std::mem::take(&mut self.entries) {
+            let waited = now - entry.admitted_at.max(self.progress_at);
+            if entry.patience == Patience::Limited && waited >= patience {
+                entry.fail(cause);
+            } else {
+                self.entries.push_back(entry);
+            }
+        }
+    }
+
+    /// Between links, fails every call.
+    pub fn fail_all(self, cause: &Error) {
+        self.entries.into_iter().for_each(|entry| entry.fail(cause));
+    }
+}
+
+/// The `request_id` of a call that writes to the tree.
+pub(super) fn request_id(call: &mut Kind) -> Option<&mut String> {
+    match call {
+        Kind::Create(write) => Some(&mut write.request_id),
+        Kind::Set(write) => Some(&mut write.request_id),
+        Kind::Delete(write) => Some(&mut write.request_id),
+        Kind::Multi(write) => Some(&mut write.request_id),
+        Kind::SetAcl(write) => Some(&mut write.request_id),
+        Kind::SetQuota(write) => Some(&mut write.request_id),
+        Kind::RaiseSequence(write) => Some(&mut write.request_id),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{client::Pending, proto::FromReply};
+
+    const LIMIT: usize = 1 << 20;
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    fn admit(ledger: &mut Ledger, call: Kind, patience: Patience, now: Instant) -> Pending<wire::Done> {
+        let (sink, pending) = Pending::new(wire::Done::from_reply);
+        ledger.admit(Submission { call, sink, patience }, now);
+        pending
+    }
+
+    fn set(bytes: usize) -> Kind {
+        Kind::Set(wire::SetRequest { data: Some(vec![0; bytes].into()), ..Default::default() })
+    }
+
+    #[tokio::test]
+    async fn unanswered_writes_are_sent_again_under_the_same_numbers() {
+        let now = Instant::now();
+        let mut ledger = Ledger::new(Marking::Sequence, now);
+        let calls = [set(1), Kind::Get(Default::default()), set(1)];
+        let [first, ..] = calls.map(|call| admit(&mut ledger, call, Patience::Limited, now));
+        let batch = ledger.next_batch(LIMIT, now).unwrap();
+        assert_eq!(batch.calls.iter().map(|call| call.sequence).collect::<Vec<_>>(), [1, 0, 2]);
+        assert_eq!(ledger.next_batch(LIMIT, now), None);
+
+        ledger.answer(reply::Kind::Done(wire::Done { zxid: 7 }), now);
+        assert_eq!(first.await, Ok(wire::Done { zxid: 7 }));
+        ledger.rewind(0);
+        let again = ledger.next_batch(LIMIT, now).unwrap();
+        assert_eq!((&again.calls[..], again.answered), (&batch.calls[1..], 1));
+    }
+
+    #[tokio::test]
+    async fn only_a_write_that_may_have_arrived_has_an_unknown_outcome() {
+        let now = Instant::now();
+        let mut ledger = Ledger::new(Marking::RequestId { prefix: "p".into() }, now);
+        let calls = [set(1), set(1), Kind::Get(Default::default())];
+        let [refused, lost, read] = calls.map(|call| admit(&mut ledger, call, Patience::Limited, now));
+        ledger.next_batch(LIMIT, now).unwrap();
+        ledger.rewind(1);
+        let unsent = admit(&mut ledger, set(1), Patience::Limited, now);
+        let _ticket = admit(&mut ledger, set(1), Patience::WhileSessionLives, now);
+
+        ledger.give_up(PATIENCE, &Error::NoQuorum, now + PATIENCE / 2);
+        assert_eq!(ledger.entries.len(), 5);
+        ledger.give_up(PATIENCE, &Error::NoQuorum, now + PATIENCE);
+        assert_eq!(ledger.entries.len(), 1);
+        assert_eq!(lost.await, Err(Error::OutcomeUnknown));
+        for certain in [refused, read, unsent] {
+            assert_eq!(certain.await, Err(Error::NoQuorum));
+        }
+    }
+
+    #[tokio::test]
+    async fn no_message_is_larger_than_the_server_accepts() {
+        let now = Instant::now();
+        let mut ledger = Ledger::new(Marking::Sequence, now);
+        let calls = [set(100), set(LIMIT), set(LIMIT - 100), set(100)];
+        let [_, oversized, ..] = calls.map(|call| admit(&mut ledger, call, Patience::Limited, now));
+        let batches: Vec<_> = std::iter::from_fn(|| ledger.next_batch(LIMIT, now)).collect();
+        assert_eq!(batches.iter().map(|batch| batch.calls.len()).sum::<usize>(), 3);
+        assert!(batches.iter().all(|batch| batch.encoded_len() <= LIMIT));
+        assert!(matches!(oversized.await, Err(Error::OverLimit { .. })));
+    }
+}

@@ -1,0 +1,69 @@
+//! One pipeline to one server.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::dialer::{ANY_SIZE, Line};
+use crate::proto::{
+    FromReply, MAX_MESSAGE_BYTES_KEY,
+    wire::{self, call, tree_client::TreeClient},
+};
+
+pub(super) struct Link {
+    pub server: usize,
+    pub max_message_bytes: usize,
+    pub session: Option<Attached>,
+    /// The ledger's window bounds it.
+    requests: mpsc::UnboundedSender<wire::PipelineRequest>,
+    responses: Streaming<wire::PipelineResponse>,
+}
+
+/// The session that a link was attached to, and when it asked for that.
+pub(super) struct Attached {
+    pub response: wire::OpenResponse,
+    pub asked_at: Instant,
+}
+
+impl Link {
+    /// Opens a pipeline within `limit`, with the call that opens or resumes its session, if it has one.
+    pub async fn open(line: Line, attach: Option<call::Kind>, limit: Duration) -> Result<Link, Status> {
+        tokio::time::timeout(limit, Link::greet(line, attach)).await.map_err(|_| silence())?
+    }
+
+    async fn greet(line: Line, attach: Option<call::Kind>) -> Result<Link, Status> {
+        let (requests, outgoing) = mpsc::unbounded_channel();
+        let mut tree = TreeClient::new(line.transport).max_decoding_message_size(ANY_SIZE);
+        let (metadata, responses, _) =
+            tree.pipeline(UnboundedReceiverStream::new(outgoing)).await?.into_parts();
+        let limit = metadata.get(MAX_MESSAGE_BYTES_KEY).and_then(|limit| limit.to_str().ok()?.parse().ok());
+        let max_message_bytes = limit.ok_or_else(|| Status::unavailable("it is not a zabra server"))?;
+        let mut link = Link { server: line.server, max_message_bytes, session: None, requests, responses };
+
+        if attach.is_some() {
+            let asked_at = Instant::now();
+            let calls = vec![wire::Call { id: 0, sequence: 0, kind: attach }];
+            link.send(wire::PipelineRequest { calls, answered: 0 });
+            let reply = link.receive().await?.pop().and_then(|reply| reply.kind).ok_or_else(silence)?;
+            link.session = Some(Attached { response: wire::OpenResponse::from_reply(reply)?, asked_at });
+        }
+        Ok(link)
+    }
+
+    pub fn send(&self, request: wire::PipelineRequest) {
+        // A broken stream is noticed by `receive`.
+        let _ = self.requests.send(request);
+    }
+
+    /// It is safe to cancel.
+    pub async fn receive(&mut self) -> Result<Vec<wire::Reply>, Status> {
+        let response = self.responses.message().await?;
+        Ok(response.ok_or_else(|| Status::unavailable("it ended the stream"))?.replies)
+    }
+}
+
+pub(super) fn silence() -> Status {
+    Status::unavailable("it did not answer in time")
+}

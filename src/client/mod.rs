@@ -1,0 +1,146 @@
+//! The Rust client.
+//!
+//! ```no_run
+//! use zabra::{client::{Client, NewNode}, model::Scope};
+//!
+//! # async fn demo() -> Result<(), zabra::model::Error> {
+//! let client = Client::connect("10.0.0.1:2181,10.0.0.2:2181,10.0.0.3:2181").await?;
+//! client.create_with(NewNode::new("/workers/a").data("10.0.0.9:80").ephemeral().parents()).await?;
+//!
+//! let (workers, mut watch) = client.read_and_watch("/workers", Scope::Children).await?;
+//! println!("{} workers, and then {:?}", workers.len() - 1, watch.next().await?);
+//! client.close().await
+//! # }
+//! ```
+//!
+//! A [`Client`] and its clones share one stream to one server, which a background task drives. When
+//! that server fails, freezes or loses its quorum, the task resumes the session on another and sends
+//! all that was unanswered again. Each write takes effect once and in order, and watches miss nothing.
+//! Callers notice only if no server can serve for longer than [`Options::patience`].
+//!
+//! A call is sent when it is made, not when it is awaited, so making several before awaiting any
+//! pipelines them. They take effect in the order in which they were made.
+
+mod admin;
+mod dialer;
+mod driver;
+mod ledger;
+mod link;
+mod lock;
+mod options;
+mod pending;
+mod read;
+mod updates;
+mod watch;
+mod write;
+
+use std::sync::Arc;
+
+pub use admin::{Admin, Backup};
+pub use lock::{Leader, LockGuard};
+pub use options::Options;
+pub use pending::Pending;
+pub use read::{Entry, Node, Page, Scan, Usage};
+use tokio::sync::mpsc;
+/// What [`Options::tls`] takes.
+pub use tonic::transport::{Certificate, ClientTlsConfig, Identity as TlsIdentity};
+pub use updates::Updates;
+pub use watch::{Watch, WatchOptions};
+pub use write::{Created, NewNode, Transaction};
+
+use self::{
+    dialer::Dialer,
+    driver::{Command, Lease},
+    ledger::{Patience, Submission},
+    pending::Sink,
+};
+use crate::{
+    model::{Error, SessionId},
+    proto::{
+        FromReply,
+        wire::{self, call, reply},
+    },
+};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A handle to an ensemble. Clones are cheap, and share one connection and one session.
+///
+/// Once the session has ended, every call fails with [`Error::SessionExpired`]: its ephemeral nodes
+/// and locks are gone, and the application must connect again.
+#[derive(Clone)]
+pub struct Client {
+    shared: Arc<Shared>,
+    local: bool,
+    request_id: Option<Arc<str>>,
+}
+
+struct Shared {
+    commands: mpsc::UnboundedSender<Command>,
+    dialer: Arc<Dialer>,
+    session: Option<SessionId>,
+    lease: Lease,
+}
+
+impl Client {
+    /// Opens a session on one of `servers`, which is `host:port[,...]`. [`Options`] has the settings.
+    pub async fn connect(servers: &str) -> Result<Client> {
+        Options::new(servers).connect().await
+    }
+
+    /// The session's id, which the stats of its ephemeral nodes show.
+    pub fn session(&self) -> Option<SessionId> {
+        self.shared.session
+    }
+
+    /// The address of the server that it is using, or used last.
+    pub fn server(&self) -> &str {
+        self.shared.dialer.address(self.shared.dialer.preferred())
+    }
+
+    /// A handle whose reads are answered from the server's own copy. They are faster, reflect the
+    /// session's own writes, and may lack those of others.
+    pub fn local(&self) -> Client {
+        Client { local: true, ..self.clone() }
+    }
+
+    /// A handle for one write, which takes effect once however often it is made with this id, even
+    /// by another process. Within one client, writes need no id for that.
+    pub fn with_request_id(&self, id: &str) -> Client {
+        Client { request_id: Some(id.into()), ..self.clone() }
+    }
+
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.shared.dialer.clone())
+    }
+
+    /// Waits for the calls made so far, and ends the session, for the clones too.
+    ///
+    /// Dropping the last clone does the same in the background, which a process that exits at once
+    /// cuts short: its ephemeral nodes and locks then stay until the session times out.
+    pub async fn close(self) -> Result<()> {
+        let last = match self.shared.session {
+            Some(_) => call::Kind::CloseSession(call::CloseSession {}),
+            None => call::Kind::Ping(call::Ping {}),
+        };
+        match self.call(last, wire::Done::from_reply).await {
+            Ok(_) | Err(Error::SessionExpired) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn call<T>(&self, call: call::Kind, convert: fn(reply::Kind) -> Result<T>) -> Pending<T> {
+        let (sink, pending) = Pending::new(convert);
+        self.submit(call, sink, Patience::Limited);
+        pending
+    }
+
+    fn submit(&self, call: call::Kind, sink: Sink, patience: Patience) {
+        self.command(Command::Call(Submission { call, sink, patience }));
+    }
+
+    fn command(&self, command: Command) {
+        // The driver stops only when the session ends, which is how a dropped sink is read.
+        let _ = self.shared.commands.send(command);
+    }
+}
