@@ -1,6 +1,7 @@
 //! The front ends. Each translates its protocol to and from the node's one request type, and holds
 //! no rule of its own.
 
+pub mod grpc;
 pub mod login;
 pub mod words;
 pub mod zookeeper;

@@ -92,7 +92,7 @@ impl Node {
         let _ = self.0.inputs.send(input);
     }
 
-    pub(super) fn stopped() -> Error {
+    pub(crate) fn stopped() -> Error {
         Error::Unavailable("the server is stopping".into())
     }
 }

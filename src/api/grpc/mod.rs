@@ -1,0 +1,157 @@
+//! The gRPC front end: the services of `proto/zabra/v1`, with reflection and health.
+//!
+//! A unary call and the same call on a pipeline take one path: [`request`] turns it into the node's
+//! call, and [`reply`] turns the answer back. Each unary call or stream has a node connection of its
+//! own, whose outputs are taken only as the client reads, so a slow client costs bounded memory.
+
+mod admin;
+mod dialogue;
+mod lock;
+mod pipeline;
+mod reply;
+mod request;
+mod session;
+mod tree;
+mod watch;
+
+use axum::{Router, middleware::map_response, response::Response};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Request, Status, service::Routes};
+use tonic_health::{ServingStatus, server::HealthReporter};
+
+use self::dialogue::Dialogue;
+use super::{Client, Context, login};
+use crate::{
+    config::Config,
+    model::Error,
+    node::Node,
+    proto::wire::{admin_server, election_server, lock_server, session_server, tree_server},
+    state::Caller,
+};
+
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/zabra.v1.descriptors"));
+
+/// Every service, ready to be merged into the client port's router.
+pub fn routes(context: &Context) -> Router {
+    let (api, limit) = (Api(context.clone()), max_message_bytes(&context.config));
+    let (reporter, health) = tonic_health::server::health_reporter();
+    tokio::spawn(report_health(context.node.clone(), reporter));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // So that grpcurl can print an error's details.
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    Routes::new(tree_server::TreeServer::new(api.clone()).max_decoding_message_size(limit))
+        .add_service(lock_server::LockServer::new(api.clone()).max_decoding_message_size(limit))
+        .add_service(election_server::ElectionServer::new(api.clone()).max_decoding_message_size(limit))
+        .add_service(session_server::SessionServer::new(api.clone()).max_decoding_message_size(limit))
+        .add_service(admin_server::AdminServer::new(api).max_decoding_message_size(limit))
+        .add_service(health)
+        .add_service(reflection().build_v1().expect("the build made the descriptors"))
+        .add_service(reflection().build_v1alpha().expect("the build made the descriptors"))
+        .into_axum_router()
+        .layer(map_response(move |response| async move { explain_refusal(response, limit) }))
+}
+
+/// The largest message that a client may send: a value, and room for a transaction around it.
+fn max_message_bytes(config: &Config) -> usize {
+    config.max_value_bytes + (3 << 20)
+}
+
+/// Our own error, if `status` is tonic's refusal to read a message over the limit.
+fn oversized(status: &Status, limit: usize) -> Option<Status> {
+    (status.code() == Code::OutOfRange && status.details().is_empty())
+        .then(|| Error::over_limit("the size of the request in bytes", limit).into())
+}
+
+fn explain_refusal(response: Response, limit: usize) -> Response {
+    let refusal = Status::from_header_map(response.headers()).and_then(|status| oversized(&status, limit));
+    refusal.map_or(response, Status::into_http)
+}
+
+async fn report_health(node: Node, reporter: HealthReporter) {
+    const SERVICES: [&str; 5] = [
+        "",
+        tree_server::SERVICE_NAME,
+        session_server::SERVICE_NAME,
+        lock_server::SERVICE_NAME,
+        election_server::SERVICE_NAME,
+    ];
+    let (mut status, mut ready) = (node.status(), false);
+    loop {
+        for service in SERVICES {
+            let health = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+            reporter.set_service_status(service, health).await;
+        }
+        let running = status.wait_for(|status| status.ready != ready).await.is_ok();
+        if !running && !ready {
+            return;
+        }
+        ready = !ready;
+    }
+}
+
+/// Implements every service.
+#[derive(Clone)]
+struct Api(Context);
+
+type Rpc<T> = Result<tonic::Response<T>, Status>;
+
+impl Api {
+    /// Who makes `request`: the connection's caller, with the logins in its metadata.
+    fn caller<T>(&self, request: &Request<T>) -> Result<Caller, Error> {
+        let client = request.extensions().get::<Client>().expect("the listener names each request's client");
+        let mut caller = client.caller.clone();
+        for value in request.metadata().get_all("authorization") {
+            let credential = (value.to_str().ok().and_then(|value| value.split_once(' ')))
+                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
+                .and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok())
+                .ok_or_else(|| {
+                    Error::AuthFailed("`authorization` must be `Basic base64(user:password)`".into())
+                })?;
+            login::digest(&self.0.config, &mut caller, &credential)?;
+        }
+        Ok(caller)
+    }
+
+    /// Takes a request's message, and connects to the node as its caller.
+    fn accept<T>(&self, request: Request<T>) -> Result<(Dialogue, T), Error> {
+        Ok((Dialogue::new(self.0.node.connect(self.caller(&request)?)), request.into_inner()))
+    }
+}
+
+/// The response of a streaming call.
+type Streamed<T> = ReceiverStream<Result<T, Status>>;
+
+/// Where a streaming call's messages go.
+struct Outlet<T>(mpsc::Sender<Result<T, Status>>);
+
+impl<T> Outlet<T> {
+    /// Waits until the client has room for the message.
+    async fn send(&self, message: T) -> Result<(), Status> {
+        self.0.send(Ok(message)).await.map_err(|_| Status::cancelled("the client has gone"))
+    }
+}
+
+/// Streams what `produce` sends, and then its error. It is dropped when the client goes.
+fn stream<T, F>(produce: impl FnOnce(Outlet<T>) -> F) -> Rpc<Streamed<T>>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<(), Status>> + Send + 'static,
+{
+    let (sender, receiver) = mpsc::channel(1);
+    let producing = produce(Outlet(sender.clone()));
+    tokio::spawn(async move {
+        tokio::select! {
+            () = sender.closed() => {}
+            result = producing => if let Err(status) = result {
+                let _ = sender.send(Err(status)).await;
+            }
+        }
+    });
+    Ok(ReceiverStream::new(receiver).into())
+}
