@@ -17,8 +17,14 @@ pub mod api;
 #[cfg(feature = "server")]
 pub mod config;
 
+#[cfg(all(feature = "server", debug_assertions))]
+mod crash;
+
 #[cfg(feature = "server")]
 pub mod node;
+
+#[cfg(feature = "server")]
+pub mod peer;
 
 #[cfg(feature = "server")]
 pub mod replica;
@@ -28,6 +34,9 @@ pub mod state;
 
 #[cfg(feature = "server")]
 pub mod storage;
+
+#[cfg(feature = "server")]
+pub mod tls;
 
 #[cfg(feature = "server")]
 pub mod zab;

@@ -11,9 +11,10 @@ use std::{
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{Connection, Metrics, Traffic, connection::Delivery};
+use super::{Connection, Metrics, Traffic, connection::Delivery, disk};
 use crate::{
     model::{Epoch, Error, Role, ServerId, Status},
+    peer,
     replica::{ConnectionId, ConnectionReport, Image, Request},
     state::Caller,
 };
@@ -32,11 +33,23 @@ pub(super) struct Shared {
 
 /// All that the replica's task is told. Each sender bounds what it has in the queue.
 pub(super) enum Input {
-    Open { id: ConnectionId, caller: Caller, outputs: mpsc::UnboundedSender<Delivery>, traffic: Arc<Traffic> },
-    Requests { id: ConnectionId, requests: Vec<Request> },
+    Open {
+        id: ConnectionId,
+        caller: Caller,
+        outputs: mpsc::UnboundedSender<Delivery>,
+        traffic: Arc<Traffic>,
+    },
+    Requests {
+        id: ConnectionId,
+        requests: Vec<Request>,
+    },
     Close(ConnectionId),
     Inspect(oneshot::Sender<Inspection>),
     TransferLeadership(Option<ServerId>),
+    Peer(peer::Event),
+    Disk(disk::Report),
+    /// Hand over, and stop once the writes in flight are answered.
+    Stop,
 }
 
 /// A server's whole state at one moment. It ignores ACLs.

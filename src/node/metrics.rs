@@ -18,6 +18,10 @@ pub struct Metrics {
     pub outstanding: AtomicU64,
     pub elections: AtomicU64,
     pub snapshots: AtomicU64,
+    /// What the snapshots and the log take on disk, and the room that is left.
+    pub data_dir_bytes: AtomicU64,
+    pub log_dir_bytes: AtomicU64,
+    pub free_bytes: AtomicU64,
     /// From a request's arrival until its reply is ready to send.
     pub request_latency: Latency,
     /// One observation for each time that the log is made durable.
@@ -35,6 +39,9 @@ impl Default for Metrics {
             outstanding: AtomicU64::default(),
             elections: AtomicU64::default(),
             snapshots: AtomicU64::default(),
+            data_dir_bytes: AtomicU64::default(),
+            log_dir_bytes: AtomicU64::default(),
+            free_bytes: AtomicU64::default(),
             request_latency: Latency::default(),
             sync_latency: Latency::default(),
         }

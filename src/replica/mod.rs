@@ -1,7 +1,366 @@
-//! Joins the protocol to the state.
+//! Joins the protocol to the state: a whole server, less its disk, network and clock.
+//!
+//! A write is numbered in the `outbox`, proposed, committed by `zab`, applied to `state` on every
+//! server (`apply`), and answered by the server that took it. A read waits its turn on its
+//! `connection` and, if it is linearizable, for a quorum round (`barrier`). Sessions are kept alive
+//! by the same rounds (`lease`) and ended by the leader (`expiry`). Changes fire `watches`.
+//!
+//! Like `zab`, it takes all the input that is waiting, then [`Replica::flush`], then gives up its
+//! [`Effect`]s. The simulator runs exactly this code.
 
+mod admission;
+mod apply;
+mod audit;
+mod barrier;
 mod call;
+mod calls;
+mod connection;
+mod expiry;
+mod history;
 mod image;
+mod lease;
+mod outbox;
+mod status;
+mod watches;
 
+use std::{ops::RangeInclusive, time::Duration};
+
+pub use apply::replay;
 pub use call::*;
+pub use connection::BACKLOG_BYTES;
 pub use image::{Image, StorageTask};
+
+use self::{
+    audit::Audit, barrier::Barriers, connection::Connections, expiry::Expiry, history::History,
+    lease::Leases, outbox::Outbox, watches::Watches,
+};
+use crate::{
+    model::{Error, Role, Roster, ServerId, Zxid},
+    state::{Caller, State},
+    zab::{self, Base, Message, Recovered, StreamId, Ticket, Time, Transition, Zab},
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub zab: zab::Settings,
+    /// How long requests wait for a quorum before they fail.
+    pub quorum_patience: Duration,
+    pub session_timeout_ms: RangeInclusive<u32>,
+    pub max_value_bytes: usize,
+    /// How often the leader looks for container and TTL nodes to delete.
+    pub sweep_interval: Duration,
+    /// The least log between two snapshots. A state larger than this waits for its own size in log.
+    pub snapshot_log_bytes: u64,
+    pub watch_history_bytes: usize,
+}
+
+impl Settings {
+    /// The largest write, encoded: the largest value, and room for its path, ACL and caller.
+    pub fn max_write_bytes(&self) -> usize {
+        self.max_value_bytes + (3 << 20)
+    }
+}
+
+/// What a replica wants done, in order.
+#[derive(Debug)]
+pub enum Effect {
+    Send {
+        to: ServerId,
+        message: Message,
+    },
+    SendSnapshot {
+        to: ServerId,
+        stream: StreamId,
+        image: Image,
+    },
+    /// Report the ticket, if there is one, to [`Replica::stored`] once the task is durable.
+    Store(Option<Ticket>, StorageTask),
+    /// `event_bytes` is roughly the memory that the events among the outputs hold.
+    Output {
+        to: ConnectionId,
+        outputs: Vec<Output>,
+        event_bytes: u64,
+    },
+    /// The servers to keep links to have changed.
+    Roster(Roster),
+    RoleChanged(Transition),
+    /// This server must stop: going on could harm the ensemble or mislead clients.
+    Halt(Halt),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Halt {
+    #[error("the log uses version {0} of the rules, which this release does not know; upgrade it")]
+    UnknownRules(u32),
+    #[error("this server's state differs from that of a majority, which agree with each other")]
+    Diverged,
+}
+
+pub struct Replica {
+    settings: Settings,
+    zab: Zab,
+    state: State,
+    /// The place in the log that `state` stands for.
+    applied: Base,
+    bytes_since_snapshot: u64,
+
+    connections: Connections,
+    outbox: Outbox,
+    barriers: Barriers,
+    leases: Leases,
+    watches: Watches,
+    history: History,
+    audit: Audit,
+    /// Only on an established leader.
+    expiry: Option<Expiry>,
+
+    now: Time,
+    wall_ms: i64,
+    next_chores_at: Time,
+    /// Since when there has been no leader to work with.
+    stalled_since: Option<Time>,
+    disk_is_low: bool,
+    halted: bool,
+    roster: Roster,
+    effects: Vec<Effect>,
+}
+
+impl Replica {
+    /// Applies what is known to be committed. `state` is the one at `recovered.base`, and `seed`
+    /// must differ from run to run.
+    pub fn new(settings: Settings, recovered: Recovered, state: State, seed: u64, now: Time) -> Replica {
+        let applied = recovered.base.clone();
+        let mut replica = Replica {
+            zab: Zab::new(settings.zab.clone(), recovered, seed, now),
+            state,
+            bytes_since_snapshot: 0,
+            connections: Connections::default(),
+            outbox: Outbox::new(settings.zab.id, seed),
+            barriers: Barriers::default(),
+            leases: Leases::default(),
+            watches: Watches::default(),
+            history: History::new(applied.zxid, settings.watch_history_bytes),
+            audit: Audit::default(),
+            expiry: None,
+            now,
+            wall_ms: 0,
+            next_chores_at: now,
+            stalled_since: Some(now),
+            disk_is_low: false,
+            halted: false,
+            roster: Roster::new(),
+            effects: Vec::new(),
+            applied,
+            settings,
+        };
+        replica.check_rules();
+        replica.absorb();
+        replica
+    }
+
+    /// Tells it the time, on the monotonic clock and on the wall. Call it before a run of inputs.
+    pub fn advance(&mut self, now: Time, wall_ms: i64) {
+        (self.now, self.wall_ms) = (now, wall_ms);
+        self.zab.advance(now);
+    }
+
+    pub fn open(&mut self, id: ConnectionId, caller: Caller) {
+        self.connections.open(id, caller);
+    }
+
+    /// The client has gone. Its writes go ahead, and its session lives on.
+    pub fn close(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.connections.remove(id) {
+            self.release(id, &connection);
+        }
+    }
+
+    pub fn receive(&mut self, from: ServerId, message: Message) {
+        self.zab.receive(from, message);
+    }
+
+    /// See [`Zab::link_reset`].
+    pub fn link_reset(&mut self, peer: ServerId) {
+        self.zab.link_reset(peer);
+    }
+
+    pub fn stored(&mut self, ticket: Ticket) {
+        self.zab.stored(ticket);
+    }
+
+    pub fn receive_snapshot(&mut self, from: ServerId, stream: StreamId, image: Image) {
+        self.absorb();
+        if let Some(ticket) = self.zab.accept_snapshot(from, stream, image.base.clone()) {
+            self.effects.push(Effect::Store(Some(ticket), StorageTask::Install(image.clone())));
+            self.jump_to(image);
+        }
+    }
+
+    pub fn snapshot_failed(&mut self, to: ServerId, stream: StreamId) {
+        self.zab.snapshot_failed(to, stream);
+    }
+
+    pub fn transfer_leadership(&mut self, successor: Option<ServerId>) {
+        self.zab.transfer_leadership(successor);
+    }
+
+    /// Hands over any leadership, and seeks none again: the server is about to stop.
+    pub fn retire(&mut self) {
+        self.zab.retire();
+    }
+
+    /// After [`Replica::retire`]: whether stopping now would hold up nobody.
+    pub fn may_stop(&self) -> bool {
+        let has_successor = self.zab.membership().voters().any(|id| self.zab.last_word(id).is_some());
+        let is_settled = self.zab.is_serving() && self.outbox.front().is_none();
+        match self.zab.role() {
+            // Its vote may be needed to elect the successor.
+            Role::Looking => !has_successor || self.has_no_quorum(),
+            Role::Leading => is_settled && !has_successor,
+            Role::Following | Role::Observing => is_settled,
+        }
+    }
+
+    /// While any voter's disk is low, every server refuses the writes that would grow the tree.
+    pub fn set_disk_low(&mut self, is_low: bool) {
+        self.disk_is_low = is_low;
+    }
+
+    /// See [`Zab::mark_committed`].
+    pub fn mark_committed(&mut self) {
+        self.zab.mark_committed();
+    }
+
+    /// Acts on all the input since the last call. Call it several times in a heartbeat even if
+    /// there is none.
+    pub fn flush(&mut self) -> Vec<Effect> {
+        if !self.halted {
+            self.absorb();
+            if self.now >= self.next_chores_at {
+                self.next_chores_at = self.now + self.settings.zab.heartbeat / 2;
+                self.do_chores();
+            }
+            // Applying a batch can free writes or raise questions, which should not wait for a tick.
+            loop {
+                self.send_to_leader();
+                self.zab.flush(self.wall_ms);
+                self.absorb();
+                self.fail_if_stalled();
+                self.pass_barriers();
+                self.emit_outputs();
+                if !self.has_more_for_leader() {
+                    break;
+                }
+            }
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn image(&self) -> Image {
+        Image { base: self.applied.clone(), state: self.state.clone() }
+    }
+
+    pub fn zab(&self) -> &Zab {
+        &self.zab
+    }
+
+    fn applied_zxid(&self) -> Zxid {
+        self.applied.zxid
+    }
+
+    /// Carries out the protocol's effects, or passes them on.
+    fn absorb(&mut self) {
+        for effect in self.zab.take_effects() {
+            match effect {
+                _ if self.halted => return,
+                zab::Effect::Send { to, message } => self.effects.push(Effect::Send { to, message }),
+                zab::Effect::Store(ticket, task) => {
+                    self.effects.push(Effect::Store(Some(ticket), StorageTask::Log(task)));
+                }
+                zab::Effect::Deliver(batch) => self.apply(&batch),
+                zab::Effect::SendSnapshot { to, stream } => {
+                    self.effects.push(Effect::SendSnapshot { to, stream, image: self.image() });
+                }
+                zab::Effect::Serving => self.resume(),
+                zab::Effect::Confirmed { id, zxid } => self.barriers.confirm(id, zxid),
+                zab::Effect::Note(note) => self.take_touches(&note),
+                zab::Effect::RoleChanged(transition) => {
+                    self.expiry = None;
+                    self.stalled_since.get_or_insert(self.zab.listening_time());
+                    self.effects.push(Effect::RoleChanged(transition));
+                }
+            }
+        }
+    }
+
+    /// There is a new stream to a leader, and whatever was sent on the last may be lost.
+    fn resume(&mut self) {
+        self.stalled_since = None;
+        self.outbox.rewind();
+        self.barriers.ask_again();
+        if self.zab.role() == Role::Leading {
+            self.expiry = Some(Expiry::new(&self.state, self.zab.listening_time()));
+        }
+    }
+
+    fn has_more_for_leader(&self) -> bool {
+        self.stalled_since.is_none() && (self.outbox.has_sendable() || self.barriers.has_question())
+    }
+
+    fn send_to_leader(&mut self) {
+        if self.stalled_since.is_some() {
+            return;
+        }
+        while let Some(payloads) = self.outbox.next_to_send() {
+            self.zab.propose(payloads);
+        }
+        if let Some((id, note)) = self.barriers.next_question(self.now) {
+            self.zab.confirm(id, note);
+        }
+    }
+
+    fn do_chores(&mut self) {
+        self.touch_due_sessions();
+        self.report_progress();
+        self.propose_expiries();
+        if self.expiry.is_some() {
+            self.zab.reconcile(self.state.roster());
+        }
+        if self.roster != self.zab.membership().roster {
+            self.roster = self.zab.membership().roster.clone();
+            self.effects.push(Effect::Roster(self.roster.clone()));
+        }
+        self.exchange_bulletins();
+    }
+
+    fn has_no_quorum(&self) -> bool {
+        self.stalled_since
+            .is_some_and(|since| self.zab.listening_time() >= since + self.settings.quorum_patience)
+    }
+
+    /// An election is waited out. A longer outage is owned up to, so that clients try elsewhere.
+    fn fail_if_stalled(&mut self) {
+        if !self.has_no_quorum() {
+            return;
+        }
+        let mut affected = self.barriers.abandon();
+        affected.extend(self.leases.connections());
+        affected.extend(self.watches.streaming_connections());
+        for (id, error) in self.outbox.abandon() {
+            self.fail_first_write(id, error);
+        }
+        affected.sort();
+        affected.dedup();
+        for id in affected {
+            self.fail_waiting_reads(id);
+            if self.connections.get(id).is_some_and(|it| it.session.is_some() || it.is_streaming()) {
+                self.disconnect(id, Error::NoQuorum);
+            }
+        }
+    }
+
+    fn halt(&mut self, halt: Halt) {
+        self.halted = true;
+        self.effects.push(Effect::Halt(halt));
+    }
+}

@@ -55,14 +55,22 @@ pub struct Payloads {
 }
 
 impl Payloads {
-    pub fn frame<P: AsRef<[u8]>>(payloads: impl IntoIterator<Item = P>) -> Payloads {
-        let (mut count, mut framed) = (0, Vec::new());
+    pub fn frame<P: AsRef<[u8]>>(payloads: impl IntoIterator<Item = P, IntoIter: Clone>) -> Payloads {
+        let payloads = payloads.into_iter();
+        let bytes = payloads.clone().map(|payload| size_of::<u32>() + payload.as_ref().len()).sum();
+        let (mut count, mut framed) = (0, Vec::with_capacity(bytes));
         for payload in payloads {
             framed.put_u32_le(payload.as_ref().len() as u32);
             framed.put_slice(payload.as_ref());
             count += 1;
         }
         Payloads { count, framed: framed.into() }
+    }
+
+    /// Whether `framed` is exactly `count` payloads.
+    pub fn is_well_framed(&self) -> bool {
+        let tally = |(count, bytes), payload: &[u8]| (count + 1, bytes + size_of::<u32>() + payload.len());
+        self.iter().fold((0, 0), tally) == (self.count, self.framed.len())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {

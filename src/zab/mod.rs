@@ -1,9 +1,362 @@
-//! ZAB.
+//! ZooKeeper Atomic Broadcast, as a pure state machine over opaque payloads.
+//!
+//! A server is always in one of three roles, and each role is a type that owns its state:
+//!
+//! 1. **Election** (`election`). Looking servers gossip votes until a quorum names one candidate.
+//!    The election only suggests a leader. Safety never depends on it.
+//! 2. **Discovery** (`leader/discovery`, `follower/discovery`). The candidate picks an epoch above
+//!    any that a quorum has accepted, and collects durable promises from a quorum whose logs are no
+//!    better than its own. So its log holds all that was ever committed.
+//! 3. **Sync** (`…/sync`). It logs `(epoch, 0)`, and makes each follower's log a prefix of its own.
+//! 4. **Broadcast** (`…/broadcast`). It streams batches, and commits what a quorum has on disk, but
+//!    nothing before that includes `(epoch, 0)`.
+//!
+//! Time, messages and disk completions come in as arguments. [`Effect`]s go out. A caller gives it
+//! all the input that is waiting, then calls [`Zab::flush`], which is what forms batches.
+//! `docs/protocol.md` has the full rules.
 
 mod batch;
+mod core;
 mod disk;
+mod effect;
+mod election;
+mod follower;
+mod leader;
+mod log;
 mod membership;
+mod message;
+mod peers;
+mod writer;
+
+use std::time::Duration;
 
 pub use batch::{Batch, Body, Payloads};
+use bytes::Bytes;
 pub use disk::{Base, DiskTask, Recovered, Ticket};
+pub use effect::{Effect, Reason, Transition};
 pub use membership::{DiskId, Membership, Seats};
+pub use message::{Allegiance, Candidate, Downstream, History, Message, StreamId, Upstream, Vote};
+
+use self::{
+    core::Core,
+    election::{Decision, Looking},
+    follower::Follower,
+    leader::Leader,
+};
+use crate::model::{ClusterId, Health, Role, Roster, ServerId, Zxid};
+
+/// A moment on a monotonic clock, as the time since some start.
+pub type Time = Duration;
+
+/// A batch is sealed, and a message closed, once it holds this much. One payload may overshoot it.
+pub const BATCH_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub id: ServerId,
+    /// Whom to look for. It gives votes only until the log has a membership.
+    pub seed_roster: Roster,
+    pub heartbeat: Duration,
+    /// How long a silent peer takes to count as down.
+    pub leader_timeout: Duration,
+    /// How long a majority of empty servers waits for the rest before founding a cluster.
+    pub founding_grace: Duration,
+    /// A server whose disk has a task older than this leaves the protocol until it is done.
+    pub disk_timeout: Duration,
+    /// How much committed log stays in memory. A follower that is further behind gets a snapshot.
+    pub catch_up_bytes: usize,
+    /// The newest version of the rules for applying writes that this server knows.
+    pub rules: u32,
+    /// The counter of each epoch's first write: 1, unless a test wants the counter to run out.
+    pub first_counter: u32,
+}
+
+/// One server's part in the protocol.
+pub struct Zab {
+    core: Core,
+    state: State,
+}
+
+enum State {
+    Looking(Looking),
+    Following(Follower),
+    Leading(Box<Leader>),
+}
+
+/// A step of a follower or leader. An error sends the server back to the election.
+type Step = Result<(), Reason>;
+
+impl Zab {
+    /// Starts looking, after delivering what is known to be committed. `seed` must differ from run
+    /// to run.
+    pub fn new(settings: Settings, recovered: Recovered, seed: u64, now: Time) -> Zab {
+        let core = Core::new(settings, recovered, seed, now);
+        let looking = Looking::new(&core, &Reason::Started);
+        let mut zab = Zab { core, state: State::Looking(looking) };
+        zab.look(Reason::Started);
+        zab
+    }
+
+    /// Tells it the time. Call it before a run of inputs, and several times in a heartbeat.
+    pub fn advance(&mut self, now: Time) {
+        self.core.advance(now);
+    }
+
+    pub fn receive(&mut self, from: ServerId, message: Message) {
+        let core = &mut self.core;
+        let step = match (&mut self.state, message) {
+            (state, Message::Vote(vote)) => {
+                let settled = !matches!(state, State::Looking(_));
+                core.hear(from, *vote, settled);
+                Ok(())
+            }
+            (State::Leading(leader), Message::ToLeader(stream, message)) => {
+                leader.receive(core, from, stream, message)
+            }
+            (State::Following(follower), Message::ToFollower(stream, message))
+                if follower.is_on(from, stream) =>
+            {
+                follower.receive(core, message)
+            }
+            // Left over from an earlier role. Its sender learns ours from our votes.
+            _ => Ok(()),
+        };
+        self.settle(step);
+    }
+
+    /// A connection to or from `peer` broke or was made, so messages may have been lost.
+    pub fn link_reset(&mut self, peer: ServerId) {
+        self.core.forget(peer);
+        match &mut self.state {
+            State::Following(follower) if follower.leader() == peer => self.look(Reason::LinkBroke(peer)),
+            State::Leading(leader) => leader.dismiss(&mut self.core, peer),
+            _ => {}
+        }
+    }
+
+    /// The disk has done every task through `ticket`.
+    pub fn stored(&mut self, ticket: Ticket) {
+        self.core.writer.complete(ticket);
+    }
+
+    /// Offers a snapshot that has arrived whole. If it is wanted, the caller must put it in place
+    /// of the state, and have the disk install it under the ticket returned. Take the effects
+    /// first, so that the disk gets its tasks in order.
+    pub fn accept_snapshot(&mut self, from: ServerId, stream: StreamId, base: Base) -> Option<Ticket> {
+        match &mut self.state {
+            State::Following(follower) if follower.is_on(from, stream) => {
+                follower.install(&mut self.core, base)
+            }
+            _ => None,
+        }
+    }
+
+    /// The transfer that an [`Effect::SendSnapshot`] began has failed.
+    pub fn snapshot_failed(&mut self, to: ServerId, stream: StreamId) {
+        if let State::Leading(leader) = &mut self.state
+            && leader.is_on(to, stream)
+        {
+            leader.dismiss(&mut self.core, to);
+        }
+    }
+
+    /// Proposes writes, through the leader if this is not it. They are logged in order. If any is
+    /// lost, so are all later ones until the next [`Effect::Serving`].
+    pub fn propose(&mut self, payloads: Payloads) {
+        match &mut self.state {
+            State::Leading(leader) => leader.propose(&mut self.core, payloads),
+            State::Following(follower) => follower.send(&mut self.core, Upstream::Forward(payloads)),
+            State::Looking(_) => {}
+        }
+    }
+
+    /// Asks for an [`Effect::Confirmed`]: proof, by a quorum and no clock, that the leader still
+    /// led at some moment after this call. A `note` that is not empty is shown to the leader.
+    /// Without an answer, ask again after the next [`Effect::Serving`].
+    pub fn confirm(&mut self, id: u64, note: Bytes) {
+        match &mut self.state {
+            State::Leading(leader) => leader.ask(&mut self.core, None, id, note),
+            State::Following(follower) => follower.send(&mut self.core, Upstream::Ask { id, note }),
+            State::Looking(_) => {}
+        }
+    }
+
+    /// Asks the leader to hand over to `successor`, or else to its most advanced follower.
+    pub fn transfer_leadership(&mut self, successor: Option<ServerId>) {
+        match &mut self.state {
+            State::Leading(leader) => leader.resign(&self.core, successor),
+            State::Following(follower) => follower.send(&mut self.core, Upstream::Resign { successor }),
+            State::Looking(_) => {}
+        }
+    }
+
+    /// Hands over if this server leads, and keeps it from standing again.
+    pub fn retire(&mut self) {
+        self.core.is_retiring = true;
+    }
+
+    /// On the leader, takes the membership's next safe step towards `wanted`, which must reflect
+    /// every batch delivered so far.
+    pub fn reconcile(&mut self, wanted: &Roster) {
+        if let State::Leading(leader) = &mut self.state {
+            leader.reconcile(&mut self.core, wanted);
+        }
+    }
+
+    /// Sets what this server's votes tell its peers on behalf of the layer above.
+    pub fn set_bulletin(&mut self, bulletin: Bytes) {
+        self.core.bulletin = bulletin;
+    }
+
+    /// Acts on all the input since the last call. New batches are stamped with `wall_ms`.
+    pub fn flush(&mut self, wall_ms: i64) {
+        self.core.wall_ms = wall_ms;
+        self.core.forget_the_silent();
+        let step = self.flush_role();
+        self.settle(step);
+        if let State::Looking(looking) = &mut self.state
+            && let Some(decision) = looking.decide(&mut self.core)
+        {
+            self.take_office(decision);
+            let step = self.flush_role();
+            self.settle(step);
+        }
+        self.core.keep_house(match &self.state {
+            State::Leading(leader) => leader.oldest_cursor(),
+            _ => None,
+        });
+        if self.core.vote_is_due() {
+            let vote = self.vote();
+            self.core.broadcast(vote);
+        }
+    }
+
+    /// Saves the commit point now, so that the next start has nothing to learn again.
+    pub fn mark_committed(&mut self) {
+        self.core.mark_committed();
+    }
+
+    /// What must be done as a result of the calls so far, in order.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.core.effects)
+    }
+
+    fn flush_role(&mut self) -> Step {
+        match &mut self.state {
+            State::Looking(_) => Ok(()),
+            _ if self.core.disk_is_stuck() => Err(Reason::DiskStuck),
+            State::Following(follower) => follower.flush(&mut self.core),
+            State::Leading(leader) => leader.flush(&mut self.core),
+        }
+    }
+
+    fn settle(&mut self, step: Step) {
+        if let Err(reason) = step {
+            self.look(reason);
+        }
+    }
+
+    fn look(&mut self, reason: Reason) {
+        if let State::Following(follower) = &self.state {
+            // Only fresh word from that leader may draw us back to it.
+            self.core.forget(follower.leader());
+        }
+        self.core.round += 1;
+        self.enter(State::Looking(Looking::new(&self.core, &reason)), reason);
+    }
+
+    fn take_office(&mut self, decision: Decision) {
+        let (state, reason) = match decision {
+            Decision::Lead { votes } => {
+                (State::Leading(Box::new(Leader::new(&self.core))), Reason::Elected { votes })
+            }
+            Decision::Follow { leader, round, established } => {
+                self.core.round = round;
+                let follower = Follower::new(&mut self.core, leader);
+                (State::Following(follower), if established { Reason::FoundLeader } else { Reason::Conceded })
+            }
+        };
+        self.enter(state, reason);
+    }
+
+    fn enter(&mut self, state: State, reason: Reason) {
+        self.state = state;
+        self.core.announce();
+        let own = Candidate { zxid: self.last_zxid(), favoured: false, id: self.core.id() };
+        let candidate = self.vote().candidate.unwrap_or(own);
+        let transition = Transition { role: self.role(), round: self.core.round, candidate, reason };
+        self.core.effects.push(Effect::RoleChanged(transition));
+    }
+
+    fn vote(&self) -> Vote {
+        let candidate = match &self.state {
+            State::Looking(looking) => looking.choice(),
+            State::Following(follower) => Some(follower.leader_as_elected()),
+            State::Leading(_) => {
+                Some(Candidate { zxid: self.last_zxid(), favoured: false, id: self.core.id() })
+            }
+        };
+        self.core.vote(self.role(), candidate, self.is_serving())
+    }
+}
+
+/// What it knows.
+impl Zab {
+    pub fn role(&self) -> Role {
+        match &self.state {
+            State::Looking(_) => Role::Looking,
+            State::Leading(_) => Role::Leading,
+            State::Following(_) if self.core.is_voter() => Role::Following,
+            State::Following(_) => Role::Observing,
+        }
+    }
+
+    pub fn leader(&self) -> Option<ServerId> {
+        match &self.state {
+            State::Looking(_) => None,
+            State::Following(follower) => Some(follower.leader()),
+            State::Leading(_) => Some(self.core.id()),
+        }
+    }
+
+    /// Whether the leader's epoch is established, and this server has caught up with it.
+    pub fn is_serving(&self) -> bool {
+        match &self.state {
+            State::Looking(_) => false,
+            State::Following(follower) => follower.is_serving(),
+            State::Leading(leader) => leader.is_established(),
+        }
+    }
+
+    /// A clock that leaves out the times when this server was not running. Judge others' silence
+    /// by it, since nothing could be heard then.
+    pub fn listening_time(&self) -> Time {
+        self.core.now
+    }
+
+    pub fn last_zxid(&self) -> Zxid {
+        self.core.log.last()
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.core.cluster
+    }
+
+    pub fn disk(&self) -> DiskId {
+        self.core.disk
+    }
+
+    /// The membership in force: the last one logged, or else the seed.
+    pub fn membership(&self) -> &Membership {
+        self.core.membership()
+    }
+
+    /// The last vote from a peer that is not down.
+    pub fn last_word(&self, peer: ServerId) -> Option<&Vote> {
+        self.core.peers.vote(peer)
+    }
+
+    pub fn health(&self, peer: ServerId) -> Health {
+        self.core.health(peer)
+    }
+}

@@ -91,7 +91,7 @@ impl Model {
             return Batch { prev, first, time_ms, body: Body::Membership(Box::new(membership())) };
         }
         let limit = [10, SMALL, 3000, LARGE][rng.usize(..4)];
-        let payloads = (0..rng.u32(1..4)).map(|_| vec![rng.u8(..); rng.usize(..limit)]);
+        let payloads: Vec<_> = (0..rng.u32(1..4)).map(|_| vec![rng.u8(..); rng.usize(..limit)]).collect();
         Batch { prev, first: Zxid(prev.0 + 1), time_ms, body: Body::Writes(Payloads::frame(payloads)) }
     }
 

@@ -1,0 +1,162 @@
+//! Crashes a leader at a chosen point of the protocol, for the tests on real processes. This module
+//! is not in a release build.
+//!
+//! `ZAB_CRASH_AT` names the point. Those within a proposal wait for a write that contains
+//! `crash-here`. Where a point has one follower, it is the first that the proposal is sent to.
+
+use std::{
+    env,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use crate::{
+    model::{ServerId, Zxid},
+    replica::{Effect, StorageTask},
+    zab::{Body, DiskTask, Downstream, Message, Ticket, Upstream},
+};
+
+const MARKER: &[u8] = b"crash-here";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Point {
+    /// The leader has the write on disk, and has sent it to nobody.
+    LoggedByLeader,
+    /// One follower has it on disk, and the leader has not counted its ack.
+    LoggedByOneFollower,
+    /// The leader has committed it, and has told nobody.
+    AckedByMajority,
+    /// The leader has told one follower of the commit.
+    CommitSentToOne,
+    /// A follower has promised the new epoch.
+    Discovery,
+    /// A follower has logged the epoch's first record.
+    Sync,
+    /// Part of a snapshot has been sent.
+    Snapshot,
+}
+
+fn point() -> Option<Point> {
+    Some(match env::var("ZAB_CRASH_AT").ok()?.as_str() {
+        "logged-by-leader" => Point::LoggedByLeader,
+        "logged-by-one-follower" => Point::LoggedByOneFollower,
+        "acked-by-majority" => Point::AckedByMajority,
+        "commit-sent-to-one" => Point::CommitSentToOne,
+        "discovery" => Point::Discovery,
+        "sync" => Point::Sync,
+        "snapshot" => Point::Snapshot,
+        other => panic!("ZAB_CRASH_AT names no crash point: {other}"),
+    })
+}
+
+fn crash(point: Point) -> ! {
+    eprintln!("crashing at {point:?}");
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    std::process::abort()
+}
+
+/// The counter of each epoch's first write, which `ZAB_FIRST_COUNTER` can put near its end.
+pub fn first_counter() -> u32 {
+    env::var("ZAB_FIRST_COUNTER").map_or(1, |counter| counter.parse().expect("ZAB_FIRST_COUNTER is a number"))
+}
+
+/// Once more chunks have been queued than the queue holds, some have gone to the network.
+pub fn snapshot_chunk_queued(queue_length: usize) {
+    static QUEUED: AtomicUsize = AtomicUsize::new(0);
+    if point() == Some(Point::Snapshot) && QUEUED.fetch_add(1, Relaxed) > queue_length {
+        crash(Point::Snapshot);
+    }
+}
+
+/// Watches a server's inputs and effects for the crash point.
+#[derive(Default)]
+pub struct Trap {
+    point: Option<Point>,
+    is_leading: bool,
+    /// The batch with the marker, or for [`Point::Sync`] the epoch's first.
+    batch: Option<(Zxid, Ticket)>,
+    follower: Option<ServerId>,
+    /// Whether the follower has been sent the commit.
+    is_told: bool,
+    has_answered_since: bool,
+}
+
+impl Trap {
+    pub fn from_environment() -> Trap {
+        Trap { point: point(), ..Trap::default() }
+    }
+
+    pub fn on_stored(&self, stored: Ticket) {
+        if self.point == Some(Point::LoggedByLeader) && self.batch.is_some_and(|(_, ticket)| stored >= ticket)
+        {
+            crash(Point::LoggedByLeader);
+        }
+    }
+
+    pub fn on_message(&mut self, from: ServerId, message: &Message) {
+        let (Some(point), Message::ToLeader(_, message)) = (self.point, message) else { return };
+        let is_reached = match (point, message) {
+            (Point::Discovery, Upstream::AckEpoch { .. }) => true,
+            (Point::LoggedByOneFollower | Point::Sync, Upstream::Ack(acked)) => self.covers(*acked),
+            // Two heartbeats give the commit the time to leave.
+            (Point::CommitSentToOne, Upstream::Pong { .. })
+                if self.is_told && self.follower == Some(from) =>
+            {
+                std::mem::replace(&mut self.has_answered_since, true)
+            }
+            _ => false,
+        };
+        if is_reached {
+            crash(point);
+        }
+    }
+
+    /// Drops the effects that would take the write past the crash point.
+    pub fn filter(&mut self, mut effects: Vec<Effect>) -> Vec<Effect> {
+        if let Some(point) = self.point {
+            effects.retain(|effect| self.lets_through(point, effect));
+        }
+        effects
+    }
+
+    fn lets_through(&mut self, point: Point, effect: &Effect) -> bool {
+        match effect {
+            Effect::RoleChanged(transition) => {
+                self.is_leading = transition.role == crate::model::Role::Leading
+            }
+            Effect::Store(Some(ticket), StorageTask::Log(DiskTask::Append(batch))) if self.is_leading => {
+                let is_target = match &batch.body {
+                    Body::Writes(writes) => writes.framed.windows(MARKER.len()).any(|bytes| bytes == MARKER),
+                    Body::Membership(_) => point == Point::Sync,
+                };
+                self.batch = self.batch.or(is_target.then_some((batch.last(), *ticket)));
+            }
+            Effect::Output { .. } => return self.batch.is_none(),
+            Effect::Send { to, message: Message::ToFollower(_, message) } if self.batch.is_some() => {
+                return self.lets_out(point, *to, message);
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn lets_out(&mut self, point: Point, to: ServerId, message: &Downstream) -> bool {
+        let (Downstream::Proposal { committed, .. } | Downstream::Commit(committed)) = message else {
+            return true;
+        };
+        let (is_the_follower, is_commit) = (*self.follower.get_or_insert(to) == to, self.covers(*committed));
+        match point {
+            Point::LoggedByLeader => false,
+            Point::LoggedByOneFollower => is_the_follower,
+            Point::AckedByMajority if is_commit => crash(point),
+            Point::CommitSentToOne if is_commit => {
+                self.is_told |= is_the_follower;
+                is_the_follower
+            }
+            _ => true,
+        }
+    }
+
+    fn covers(&self, zxid: Zxid) -> bool {
+        self.batch.is_some_and(|(target, _)| zxid >= target)
+    }
+}

@@ -1,0 +1,96 @@
+//! The thread that does the disk's tasks, in order. Whatever gathers during one sync shares the next.
+
+use std::{
+    sync::{
+        atomic::Ordering::Relaxed,
+        mpsc::{self, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::{Error, Node, handle::Input};
+use crate::{
+    replica::StorageTask,
+    storage::{self, Storage},
+    zab::Ticket,
+};
+
+const USAGE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) enum Report {
+    Stored(Ticket),
+    FreeBytes(u64),
+    /// The thread has ended, and [`Disk::close`] says why.
+    Failed,
+}
+
+/// The tasks from one flush, and the last of their tickets.
+#[derive(Default)]
+pub(super) struct Work {
+    pub tasks: Vec<StorageTask>,
+    pub ticket: Option<Ticket>,
+}
+
+pub(super) struct Disk {
+    work: mpsc::Sender<Work>,
+    thread: JoinHandle<Result<(), storage::Error>>,
+}
+
+impl Disk {
+    pub fn start(storage: Storage, node: Node) -> Disk {
+        let (work, queue) = mpsc::channel();
+        let thread = spawn_blocking(move || {
+            run(storage, &queue, &node).inspect_err(|_| node.send(Input::Disk(Report::Failed)))
+        });
+        Disk { work, thread }
+    }
+
+    pub fn submit(&self, work: Work) {
+        if !work.tasks.is_empty() {
+            // If the thread has ended, its report is already on the way.
+            let _ = self.work.send(work);
+        }
+    }
+
+    /// Finishes the tasks that are waiting.
+    pub async fn close(self) -> Result<(), Error> {
+        drop(self.work);
+        Ok(self.thread.await??)
+    }
+}
+
+fn run(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
+    let mut usage_due = Instant::now();
+    loop {
+        if Instant::now() >= usage_due {
+            usage_due = Instant::now() + USAGE_INTERVAL;
+            report_usage(&storage, node);
+        }
+        let mut work = match queue.recv_timeout(USAGE_INTERVAL) {
+            Ok(work) => work,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        };
+        for more in queue.try_iter() {
+            work.tasks.extend(more.tasks);
+            work.ticket = more.ticket.or(work.ticket);
+        }
+        let started = Instant::now();
+        storage.perform(work.tasks)?;
+        if let Some(ticket) = work.ticket {
+            node.send(Input::Disk(Report::Stored(ticket)));
+            node.metrics().sync_latency.record(started.elapsed(), 1);
+        }
+    }
+}
+
+fn report_usage(storage: &Storage, node: &Node) {
+    let (usage, metrics) = (storage.usage(), node.metrics());
+    metrics.data_dir_bytes.store(usage.data_bytes, Relaxed);
+    metrics.log_dir_bytes.store(usage.log_bytes, Relaxed);
+    metrics.free_bytes.store(usage.free_bytes, Relaxed);
+    metrics.snapshots.store(storage.snapshots_written(), Relaxed);
+    node.send(Input::Disk(Report::FreeBytes(usage.free_bytes)));
+}

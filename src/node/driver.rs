@@ -1,0 +1,261 @@
+//! The task that owns the replica: inputs in, effects out.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Instant, SystemTime},
+};
+
+use rustc_hash::FxHashMap;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{MissedTickBehavior, interval},
+};
+
+use super::{
+    Election, Error, Inspection, Node, Traffic,
+    connection::Delivery,
+    disk::{Disk, Report, Work},
+    handle::Input,
+    recovery::Life,
+};
+use crate::{
+    config::Config,
+    model::{self, Role, Status},
+    peer::{self, Network, Source},
+    replica::{BACKLOG_BYTES, ConnectionId, Effect, Halt, Output, Replica},
+    zab::Transition,
+};
+
+/// Bounds the work between two flushes, and so how long a heartbeat can wait.
+const INPUTS_AT_ONCE: usize = 256;
+const TICKS_IN_A_HEARTBEAT: u32 = 4;
+const ELECTIONS_KEPT: usize = 64;
+
+/// What outlasts one life of the replica.
+pub(super) struct Surroundings {
+    pub config: Arc<Config>,
+    pub node: Node,
+    pub queue: mpsc::UnboundedReceiver<Input>,
+    pub network: Network,
+    pub status: watch::Sender<Status>,
+    pub elections: watch::Sender<VecDeque<Election>>,
+}
+
+pub(super) struct Driver<'a> {
+    around: &'a mut Surroundings,
+    replica: Replica,
+    disk: Disk,
+    born: Instant,
+    clients: FxHashMap<ConnectionId, Client>,
+    status_due: Instant,
+    /// Once asked to stop: when to stop waiting for a handover and for requests in flight.
+    stop_by: Option<Instant>,
+    #[cfg(debug_assertions)]
+    trap: crate::crash::Trap,
+}
+
+struct Client {
+    outputs: mpsc::UnboundedSender<Delivery>,
+    traffic: Arc<Traffic>,
+}
+
+enum End {
+    Stopped,
+    DiskFailed,
+    Halted(Halt),
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(Life { replica, storage, born }: Life, around: &'a mut Surroundings) -> Driver<'a> {
+        Driver {
+            disk: Disk::start(storage, around.node.clone()),
+            around,
+            replica,
+            born,
+            clients: FxHashMap::default(),
+            status_due: Instant::now(),
+            stop_by: None,
+            #[cfg(debug_assertions)]
+            trap: crate::crash::Trap::from_environment(),
+        }
+    }
+
+    pub async fn run(mut self) -> Result<(), Error> {
+        let mut ticks = interval(self.around.config.heartbeat / TICKS_IN_A_HEARTBEAT);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut inputs = Vec::with_capacity(INPUTS_AT_ONCE);
+        let end = loop {
+            tokio::select! {
+                biased;
+                _ = self.around.queue.recv_many(&mut inputs, INPUTS_AT_ONCE) => {}
+                _ = ticks.tick() => {}
+            }
+            if let Err(end) = self.step(&mut inputs) {
+                break end;
+            }
+        };
+        self.around.status.send_modify(|status| status.ready = false);
+        drop(self.clients);
+        self.disk.close().await?;
+        match end {
+            End::Stopped | End::DiskFailed => Ok(()),
+            End::Halted(halt) => {
+                // The next life numbers its tickets afresh, so no report may be left for it to find.
+                while self.around.queue.try_recv().map(|input| inputs.push(input)).is_ok() {}
+                let others = inputs.into_iter().filter(|input| !matches!(input, Input::Disk(_)));
+                others.for_each(|input| self.around.node.send(input));
+                Err(halt.into())
+            }
+        }
+    }
+
+    fn step(&mut self, inputs: &mut Vec<Input>) -> Result<(), End> {
+        self.tell_the_time();
+        inputs.drain(..).try_for_each(|input| self.take(input))?;
+        // A session's lease is judged by this reading, so it must not be an old one.
+        let now = self.tell_the_time();
+        let is_done = self.stop_by.is_some_and(|deadline| now >= deadline || self.replica.may_stop());
+        if is_done {
+            self.replica.mark_committed();
+        }
+        let effects = self.replica.flush();
+        self.carry_out(effects)?;
+        self.publish_status(now);
+        if is_done { Err(End::Stopped) } else { Ok(()) }
+    }
+
+    fn tell_the_time(&mut self) -> Instant {
+        let now = Instant::now();
+        let wall_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
+        self.replica.advance(now - self.born, wall_ms);
+        now
+    }
+
+    fn take(&mut self, input: Input) -> Result<(), End> {
+        match input {
+            Input::Open { id, caller, outputs, traffic } => {
+                self.clients.insert(id, Client { outputs, traffic });
+                self.replica.open(id, caller);
+            }
+            Input::Requests { id, requests } if self.stop_by.is_none() => self.replica.submit(id, requests),
+            // They are never looked at, and their connection closes when the server stops.
+            Input::Requests { .. } => {}
+            Input::Close(id) => {
+                self.clients.remove(&id);
+                self.replica.close(id);
+            }
+            Input::Inspect(reply) => {
+                let (image, connections) = (self.replica.image(), self.replica.connection_reports());
+                let _ = reply.send(Inspection { image, connections });
+            }
+            Input::TransferLeadership(successor) => self.replica.transfer_leadership(successor),
+            Input::Peer(event) => self.take_from_peer(event),
+            Input::Disk(Report::Stored(ticket)) => {
+                #[cfg(debug_assertions)]
+                self.trap.on_stored(ticket);
+                self.replica.stored(ticket);
+            }
+            Input::Disk(Report::FreeBytes(free)) => {
+                self.replica.set_disk_low(free < self.around.config.min_free_bytes)
+            }
+            Input::Disk(Report::Failed) => return Err(End::DiskFailed),
+            Input::Stop => {
+                self.stop_by = Some(Instant::now() + 2 * self.around.config.leader_timeout);
+                self.replica.retire();
+            }
+        }
+        Ok(())
+    }
+
+    fn take_from_peer(&mut self, event: peer::Event) {
+        match event {
+            peer::Event::Message(from, message) => {
+                #[cfg(debug_assertions)]
+                self.trap.on_message(from, &message);
+                self.replica.receive(from, message);
+            }
+            peer::Event::Snapshot(from, stream, image) => self.replica.receive_snapshot(from, stream, *image),
+            peer::Event::SnapshotFailed(to, stream) => self.replica.snapshot_failed(to, stream),
+            peer::Event::Link(peer, change) => {
+                if self.around.network.update(peer, change) {
+                    self.replica.link_reset(peer);
+                }
+            }
+        }
+    }
+
+    fn carry_out(&mut self, effects: Vec<Effect>) -> Result<(), End> {
+        #[cfg(debug_assertions)]
+        let effects = self.trap.filter(effects);
+        let mut work = Work::default();
+        for effect in effects {
+            match effect {
+                Effect::Send { to, message } => self.around.network.send(to, message),
+                Effect::SendSnapshot { to, stream, image } => {
+                    self.around.network.send_snapshot(to, stream, image)
+                }
+                Effect::Store(ticket, task) => {
+                    work.tasks.push(task);
+                    work.ticket = ticket.or(work.ticket);
+                }
+                Effect::Output { to, outputs, event_bytes } => {
+                    self.deliver(to, Delivery { outputs, event_bytes })
+                }
+                Effect::Roster(roster) => {
+                    self.around.network.addresses().set_all(Source::Log, &roster);
+                    self.around.network.dial_newcomers();
+                }
+                Effect::RoleChanged(transition) => self.record(transition),
+                Effect::Halt(halt) => return Err(End::Halted(halt)),
+            }
+        }
+        self.disk.submit(work);
+        Ok(())
+    }
+
+    fn deliver(&mut self, to: ConnectionId, mut delivery: Delivery) {
+        let Some(client) = self.clients.get(&to) else { return };
+        // Only what was already waiting counts, so that one huge write cuts off no prompt reader.
+        if delivery.event_bytes > 0 && client.traffic.backlog_bytes.load(Relaxed) > BACKLOG_BYTES {
+            delivery = Delivery { outputs: vec![Output::Closed(model::Error::TooSlow)], event_bytes: 0 };
+            self.replica.close(to);
+        }
+        client.traffic.backlog_bytes.fetch_add(delivery.event_bytes, Relaxed);
+        let _ = client.outputs.send(delivery);
+    }
+
+    fn record(&mut self, Transition { role, round, candidate, reason }: Transition) {
+        tracing::info!(round, candidate = %candidate.id, zxid = %candidate.zxid, "{role}: {reason}");
+        let is_looking = role == Role::Looking;
+        self.around.node.metrics().elections.fetch_add(is_looking.into(), Relaxed);
+        let (leader, epoch) = ((!is_looking).then_some(candidate.id), candidate.zxid.epoch());
+        self.around.elections.send_modify(|elections| {
+            if elections.len() == ELECTIONS_KEPT {
+                elections.pop_front();
+            }
+            elections.push_back(Election {
+                at: SystemTime::now(),
+                role,
+                round,
+                leader,
+                epoch,
+                reason: reason.to_string(),
+            });
+        });
+        self.status_due = self.born;
+    }
+
+    fn publish_status(&mut self, now: Instant) {
+        let (was_ready, is_ready) = (self.around.status.borrow().ready, self.replica.zab().is_serving());
+        if now < self.status_due && was_ready == is_ready {
+            return;
+        }
+        self.status_due = now + self.around.config.heartbeat;
+        let status = self.replica.status();
+        if let (false, true, Some(leader)) = (was_ready, is_ready, status.leader) {
+            tracing::info!(epoch = status.epoch.0, %leader, zxid = %status.applied_zxid, "serving as {}", status.role);
+        }
+        self.around.status.send_replace(status);
+    }
+}

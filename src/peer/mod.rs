@@ -1,0 +1,162 @@
+//! The network between servers.
+//!
+//! Each server dials every other, and speaks only on the connections that it dialled. There are
+//! two that last, its *lanes*: one for the log and one for all that must not wait behind the log.
+//! A snapshot gets a third. Messages on a lane arrive in order, or both ends are told of a reset.
+
+mod accept;
+mod addresses;
+mod dial;
+mod handshake;
+mod transfer;
+mod wire;
+
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+
+pub use addresses::{AddressBook, Source};
+use tokio::{
+    sync::{Notify, mpsc},
+    task::{AbortHandle, JoinSet},
+};
+
+use self::proto::Frame;
+use crate::{
+    config::Config,
+    model::ServerId,
+    replica::Image,
+    tls,
+    zab::{BATCH_BYTES, Message, StreamId},
+};
+
+mod proto {
+    tonic::include_proto!("zabra.peer.v1");
+}
+
+/// How long connecting and the handshake may take, and how long a transfer may make no progress.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How often an idle connection is probed. One that does not answer within [`PATIENCE`] is closed.
+const KEEPALIVE: Duration = Duration::from_secs(1);
+/// HTTP/2's flow-control window. The protocol has its own, so this only needs to stay out of the way.
+const WINDOW_BYTES: u32 = 32 << 20;
+/// The largest HTTP/2 frame, so that a batch is not cut into many small writes.
+const FRAME_BYTES: u32 = 1 << 20;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// What the network has to report.
+pub enum Event {
+    Message(ServerId, Message),
+    Snapshot(ServerId, StreamId, Box<Image>),
+    SnapshotFailed(ServerId, StreamId),
+    /// Give it to [`Network::update`].
+    Link(ServerId, LinkChange),
+}
+
+pub enum LinkChange {
+    /// It has dialled us, and proved itself.
+    Greeted,
+    /// A lane that it dialled has closed.
+    HungUp,
+    Dialled(Lanes),
+    Dropped,
+}
+
+pub struct Lanes {
+    control: mpsc::UnboundedSender<Frame>,
+    log: mpsc::UnboundedSender<Frame>,
+}
+
+/// What every task of the network shares.
+struct Context {
+    config: Arc<Config>,
+    tls: Option<tls::Reloading>,
+    addresses: AddressBook,
+    max_frame_bytes: usize,
+    report: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+/// The links to all peers. Dropping it closes them.
+pub struct Network {
+    context: Arc<Context>,
+    links: BTreeMap<ServerId, Link>,
+    tasks: JoinSet<()>,
+}
+
+struct Link {
+    lanes: Option<Lanes>,
+    /// Cuts the dialler's backoff short.
+    retry: Arc<Notify>,
+    transfer: Option<AbortHandle>,
+}
+
+impl Network {
+    /// Listens, unless the server is standalone, and dials the configured peers.
+    pub async fn start(
+        config: Arc<Config>,
+        max_write_bytes: usize,
+        report: impl Fn(Event) + Send + Sync + 'static,
+    ) -> io::Result<Network> {
+        let tls = config.peer_tls.as_ref().map(tls::Reloading::new).transpose().map_err(io::Error::other)?;
+        let addresses = AddressBook::default();
+        addresses.set_all(Source::Config, &config.roster);
+        let max_frame_bytes = max_write_bytes + 2 * BATCH_BYTES;
+        let context = Arc::new(Context { config, tls, addresses, max_frame_bytes, report: Box::new(report) });
+        let mut network = Network { context, links: BTreeMap::new(), tasks: JoinSet::new() };
+        if !network.context.config.is_standalone() {
+            let listener = accept::bind(&network.context.config).await?;
+            network.tasks.spawn(accept::run(listener, network.context.clone()));
+            network.dial_newcomers();
+        }
+        Ok(network)
+    }
+
+    pub fn addresses(&self) -> &AddressBook {
+        &self.context.addresses
+    }
+
+    /// Starts a dialler for each server in the address book that has none.
+    pub fn dial_newcomers(&mut self) {
+        for peer in self.context.addresses.servers() {
+            if peer != self.context.config.id && !self.context.config.is_standalone() {
+                self.links.entry(peer).or_insert_with(|| {
+                    let retry = Arc::new(Notify::new());
+                    self.tasks.spawn(dial::keep_linked(peer, retry.clone(), self.context.clone()));
+                    Link { lanes: None, retry, transfer: None }
+                });
+            }
+        }
+    }
+
+    /// Returns whether messages to or from the peer may have been lost.
+    pub fn update(&mut self, peer: ServerId, change: LinkChange) -> bool {
+        self.dial_newcomers();
+        let Some(link) = self.links.get_mut(&peer) else { return true };
+        match change {
+            LinkChange::Greeted => {
+                link.retry.notify_one();
+                return false;
+            }
+            LinkChange::HungUp => {}
+            LinkChange::Dialled(lanes) => link.lanes = Some(lanes),
+            LinkChange::Dropped => link.lanes = None,
+        }
+        true
+    }
+
+    /// A message that cannot be sent is dropped; a change of the link always follows.
+    pub fn send(&self, to: ServerId, message: Message) {
+        if let Some(lanes) = self.links.get(&to).and_then(|link| link.lanes.as_ref()) {
+            let lane = if message.is_on_log_lane() { &lanes.log } else { &lanes.control };
+            let _ = lane.send(wire::encode(self.context.config.id, message));
+        }
+    }
+
+    /// Ends any earlier transfer to the same peer.
+    pub fn send_snapshot(&mut self, to: ServerId, stream: StreamId, image: Image) {
+        while self.tasks.try_join_next().is_some() {}
+        let transfer = self.tasks.spawn(transfer::send(to, stream, image, self.context.clone()));
+        if let Some(earlier) = self.links.get_mut(&to).and_then(|link| link.transfer.replace(transfer)) {
+            earlier.abort();
+        }
+    }
+}

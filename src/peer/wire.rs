@@ -1,0 +1,306 @@
+//! Between the protocol's messages and their protobuf form.
+
+use super::proto::{self, Frame, frame::Body, membership::Seat, vote};
+use crate::{
+    model::{ClusterId, Epoch, Member, MemberRole, Role, ServerId, Zxid},
+    zab::{
+        self, Allegiance, Batch, Candidate, DiskId, Downstream, History, Membership, Message, Payloads,
+        Seats, StreamId, Upstream, Vote,
+    },
+};
+
+pub(super) fn encode(from: ServerId, message: Message) -> Frame {
+    let (stream, body) = match message {
+        Message::Vote(vote) => (0, Body::Vote(encode_vote(from, *vote))),
+        Message::ToLeader(stream, message) => (stream.0, encode_upstream(message)),
+        Message::ToFollower(stream, message) => (stream.0, encode_downstream(message)),
+    };
+    Frame { stream, body: Some(body) }
+}
+
+/// `None` if the frame is not a well-formed message from `from`.
+pub(super) fn decode(from: ServerId, frame: Frame) -> Option<Message> {
+    let stream = StreamId(frame.stream);
+    let (up, down) = (|it| Message::ToLeader(stream, it), |it| Message::ToFollower(stream, it));
+    Some(match frame.body? {
+        Body::Vote(vote) if vote.sender == from.0 => Message::Vote(Box::new(decode_vote(vote))),
+
+        Body::FollowerInfo(info) => {
+            up(Upstream::FollowerInfo { accepted: Epoch(info.accepted_epoch), disk: DiskId(info.disk) })
+        }
+        Body::AckEpoch(proto::AckEpoch { raised, cluster, committed, tails }) => {
+            let tails = tails.into_iter().map(Zxid).collect();
+            let history = History { cluster: cluster.map(ClusterId), committed: Zxid(committed), tails };
+            up(Upstream::AckEpoch { raised, history })
+        }
+        Body::Ack(ack) => up(Upstream::Ack(Zxid(ack.zxid))),
+        Body::Forward(payloads) => up(Upstream::Forward(decode_payloads(payloads)?)),
+        Body::Ask(proto::Ask { id, note }) => up(Upstream::Ask { id, note }),
+        Body::Pong(proto::Ping { round }) => up(Upstream::Pong { round }),
+        Body::Resign(resign) => up(Upstream::Resign { successor: resign.successor.map(ServerId) }),
+
+        Body::NewEpoch(new) => down(Downstream::NewEpoch(Epoch(new.epoch))),
+        Body::Sync(sync) => down(Downstream::Sync { keep: Zxid(sync.keep) }),
+        Body::Proposal(proposal) => {
+            let batches = proposal.batches.into_iter().map(decode_batch).collect::<Option<_>>()?;
+            down(Downstream::Proposal { batches, committed: Zxid(proposal.committed) })
+        }
+        Body::Commit(commit) => down(Downstream::Commit(Zxid(commit.zxid))),
+        Body::Confirm(proto::Confirm { id, zxid }) => down(Downstream::Confirm { id, zxid: Zxid(zxid) }),
+        Body::Ping(proto::Ping { round }) => down(Downstream::Ping { round }),
+        Body::TakeOver(_) => down(Downstream::TakeOver),
+        Body::Dismiss(_) => down(Downstream::Dismiss),
+
+        Body::Vote(_) | Body::Hello(_) | Body::Challenge(_) | Body::Proof(_) | Body::SnapshotChunk(_) => {
+            return None;
+        }
+    })
+}
+
+fn encode_upstream(message: Upstream) -> Body {
+    match message {
+        Upstream::FollowerInfo { accepted, disk } => {
+            Body::FollowerInfo(proto::FollowerInfo { accepted_epoch: accepted.0, disk: disk.0 })
+        }
+        Upstream::AckEpoch { raised, history } => Body::AckEpoch(proto::AckEpoch {
+            raised,
+            cluster: history.cluster.map(|cluster| cluster.0),
+            committed: history.committed.0,
+            tails: history.tails.iter().map(|tail| tail.0).collect(),
+        }),
+        Upstream::Ack(zxid) => Body::Ack(proto::Ack { zxid: zxid.0 }),
+        Upstream::Forward(Payloads { count, framed }) => Body::Forward(proto::Payloads { count, framed }),
+        Upstream::Ask { id, note } => Body::Ask(proto::Ask { id, note }),
+        Upstream::Pong { round } => Body::Pong(proto::Ping { round }),
+        Upstream::Resign { successor } => Body::Resign(proto::Resign { successor: successor.map(|id| id.0) }),
+    }
+}
+
+fn encode_downstream(message: Downstream) -> Body {
+    match message {
+        Downstream::NewEpoch(epoch) => Body::NewEpoch(proto::NewEpoch { epoch: epoch.0 }),
+        Downstream::Sync { keep } => Body::Sync(proto::Sync { keep: keep.0 }),
+        Downstream::Proposal { batches, committed } => Body::Proposal(proto::Proposal {
+            batches: batches.into_iter().map(encode_batch).collect(),
+            committed: committed.0,
+        }),
+        Downstream::Commit(zxid) => Body::Commit(proto::Commit { zxid: zxid.0 }),
+        Downstream::Confirm { id, zxid } => Body::Confirm(proto::Confirm { id, zxid: zxid.0 }),
+        Downstream::Ping { round } => Body::Ping(proto::Ping { round }),
+        Downstream::TakeOver => Body::TakeOver(proto::Signal {}),
+        Downstream::Dismiss => Body::Dismiss(proto::Signal {}),
+    }
+}
+
+fn encode_vote(from: ServerId, vote: Vote) -> proto::Vote {
+    let state = match vote.role {
+        Role::Looking => vote::State::Looking,
+        Role::Following => vote::State::Following,
+        Role::Leading => vote::State::Leading,
+        Role::Observing => vote::State::Observing,
+    };
+    let candidate = vote.candidate.map(|Candidate { zxid, favoured, id }| vote::Candidate {
+        id: id.0,
+        zxid: zxid.0,
+        epoch: zxid.epoch().0,
+        favoured,
+    });
+    proto::Vote {
+        sender: from.0,
+        state: state.into(),
+        round: vote.round,
+        candidate,
+        established: vote.established,
+        disk: vote.disk.0,
+        cluster: vote.allegiance.cluster().map(|cluster| cluster.0),
+        bound: matches!(vote.allegiance, Allegiance::Bound(_)),
+        last_zxid: vote.last.0,
+        hears: vote.hears.iter().map(|id| id.0).collect(),
+        rules: vote.rules,
+        bulletin: vote.bulletin,
+    }
+}
+
+fn decode_vote(vote: proto::Vote) -> Vote {
+    let role = match vote.state() {
+        vote::State::Looking => Role::Looking,
+        vote::State::Following => Role::Following,
+        vote::State::Leading => Role::Leading,
+        vote::State::Observing => Role::Observing,
+    };
+    let allegiance = match vote.cluster.map(ClusterId) {
+        None => Allegiance::Unfounded,
+        Some(cluster) if vote.bound => Allegiance::Bound(cluster),
+        Some(cluster) => Allegiance::Tentative(cluster),
+    };
+    Vote {
+        role,
+        round: vote.round,
+        candidate: vote.candidate.map(|it| Candidate {
+            zxid: Zxid(it.zxid),
+            favoured: it.favoured,
+            id: ServerId(it.id),
+        }),
+        established: vote.established,
+        disk: DiskId(vote.disk),
+        allegiance,
+        last: Zxid(vote.last_zxid),
+        hears: vote.hears.into_iter().map(ServerId).collect(),
+        rules: vote.rules,
+        bulletin: vote.bulletin,
+    }
+}
+
+fn encode_batch(batch: Batch) -> proto::Batch {
+    let body = match batch.body {
+        zab::Body::Writes(Payloads { count, framed }) => {
+            proto::batch::Body::Writes(proto::Payloads { count, framed })
+        }
+        zab::Body::Membership(membership) => proto::batch::Body::Membership(encode_membership(*membership)),
+    };
+    proto::Batch { prev: batch.prev.0, first: batch.first.0, time_ms: batch.time_ms, body: Some(body) }
+}
+
+fn decode_batch(batch: proto::Batch) -> Option<Batch> {
+    let (prev, first) = (Zxid(batch.prev), Zxid(batch.first));
+    let body = match batch.body? {
+        proto::batch::Body::Writes(payloads) => {
+            first.checked_add(payloads.count.checked_sub(1)?)?;
+            zab::Body::Writes(decode_payloads(payloads)?)
+        }
+        proto::batch::Body::Membership(membership) => {
+            zab::Body::Membership(Box::new(decode_membership(membership)?))
+        }
+    };
+    (prev < first).then_some(Batch { prev, first, time_ms: batch.time_ms, body })
+}
+
+/// Batches are formed by joining payloads end to end, so a false count would shift every later one.
+fn decode_payloads(proto::Payloads { count, framed }: proto::Payloads) -> Option<Payloads> {
+    Some(Payloads { count, framed }).filter(Payloads::is_well_framed)
+}
+
+fn encode_membership(membership: Membership) -> proto::Membership {
+    let seats =
+        |seats: Seats| seats.into_iter().map(|(id, disk)| Seat { id: id.0, disk: disk.map(|disk| disk.0) });
+    let roster = membership.roster.into_iter().map(|(id, member)| {
+        let (client_host, client_port) = member.client.unzip();
+        proto::membership::Member {
+            id: id.0,
+            host: member.host,
+            peer_port: member.peer_port.into(),
+            election_port: member.election_port.map(u32::from),
+            observer: member.role == MemberRole::Observer,
+            client_host: client_host.unwrap_or_default(),
+            client_port: client_port.map(u32::from),
+        }
+    });
+    proto::Membership {
+        cluster: membership.cluster.0,
+        roster: roster.collect(),
+        seats: seats(membership.seats).collect(),
+        outgoing: seats(membership.outgoing.unwrap_or_default()).collect(),
+        rules: membership.rules,
+    }
+}
+
+fn decode_membership(membership: proto::Membership) -> Option<Membership> {
+    let seats = |seats: Vec<Seat>| -> Seats {
+        seats.iter().map(|it| (ServerId(it.id), it.disk.map(DiskId))).collect()
+    };
+    let port = |port: Option<u32>| port.map(u16::try_from).transpose().ok();
+    let roster = membership.roster.into_iter().map(|it| {
+        let member = Member {
+            host: it.host,
+            peer_port: it.peer_port.try_into().ok()?,
+            election_port: port(it.election_port)?,
+            role: if it.observer { MemberRole::Observer } else { MemberRole::Participant },
+            client: port(it.client_port)?.map(|port| (it.client_host, port)),
+        };
+        Some((ServerId(it.id), member))
+    });
+    Some(Membership {
+        cluster: ClusterId(membership.cluster),
+        roster: roster.collect::<Option<_>>()?,
+        seats: seats(membership.seats),
+        outgoing: Some(seats(membership.outgoing)).filter(|seats| !seats.is_empty()),
+        rules: membership.rules,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::*;
+
+    const SENDER: ServerId = ServerId(2);
+
+    fn proposal(first: u64, body: zab::Body) -> Message {
+        let batches = vec![Batch { prev: Zxid(4), first: Zxid(first), time_ms: 7, body }];
+        Message::ToFollower(StreamId(9), Downstream::Proposal { batches, committed: Zxid(3) })
+    }
+
+    #[test]
+    fn every_message_survives_the_wire() {
+        let roster = [(ServerId(1), "a:1:2;b:3".parse().unwrap()), (SENDER, "c:4:observer".parse().unwrap())];
+        let mut membership = Membership::founding(ClusterId(5), roster.into(), 1);
+        membership.outgoing = Some([(SENDER, Some(DiskId(6)))].into());
+        let vote = Vote {
+            role: Role::Observing,
+            round: 3,
+            candidate: Some(Candidate { zxid: Zxid(1 << 32 | 5), favoured: true, id: ServerId(1) }),
+            established: true,
+            disk: DiskId(6),
+            allegiance: Allegiance::Tentative(ClusterId(5)),
+            last: Zxid(8),
+            hears: vec![ServerId(1)],
+            rules: 1,
+            bulletin: Bytes::from_static(b"news"),
+        };
+        let history = History { cluster: Some(ClusterId(5)), committed: Zxid(1), tails: vec![Zxid(2)] };
+        let up = [
+            Upstream::FollowerInfo { accepted: Epoch(1), disk: DiskId(2) },
+            Upstream::AckEpoch { raised: true, history },
+            Upstream::Ack(Zxid(1)),
+            Upstream::Forward(Payloads::frame(["a", "bc"])),
+            Upstream::Ask { id: 1, note: Bytes::from_static(b"note") },
+            Upstream::Pong { round: 1 },
+            Upstream::Resign { successor: Some(ServerId(0)) },
+        ];
+        let down = [
+            Downstream::NewEpoch(Epoch(1)),
+            Downstream::Sync { keep: Zxid(1) },
+            Downstream::Commit(Zxid(1)),
+            Downstream::Confirm { id: 1, zxid: Zxid(2) },
+            Downstream::Ping { round: 1 },
+            Downstream::TakeOver,
+            Downstream::Dismiss,
+        ];
+        let others = [
+            Message::Vote(Box::new(vote)),
+            proposal(5, zab::Body::Writes(Payloads::frame(["a"]))),
+            proposal(5, zab::Body::Membership(Box::new(membership))),
+        ];
+        let up = up.into_iter().map(|it| Message::ToLeader(StreamId(9), it));
+        let down = down.into_iter().map(|it| Message::ToFollower(StreamId(9), it));
+        for message in up.chain(down).chain(others) {
+            assert_eq!(decode(SENDER, encode(SENDER, message.clone())), Some(message));
+        }
+    }
+
+    #[test]
+    fn a_malformed_batch_is_refused() {
+        let two = Payloads::frame(["a", "b"]);
+        for (first, payloads) in [
+            (4, two.clone()),
+            (u64::from(u32::MAX), two.clone()),
+            (5, Payloads { count: 0, framed: Bytes::new() }),
+            (5, Payloads { count: 1, ..two.clone() }),
+            (5, Payloads { count: 3, ..two.clone() }),
+            (5, Payloads { count: 2, framed: two.framed.slice(..9) }),
+        ] {
+            assert_eq!(decode(SENDER, encode(SENDER, proposal(first, zab::Body::Writes(payloads)))), None);
+        }
+    }
+}

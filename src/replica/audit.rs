@@ -1,0 +1,118 @@
+//! What replicas tell each other in their votes, and the check that they have not drifted apart.
+//!
+//! Each gives the digest of its state at the last zxid that it applied, and compares its peers'
+//! with its own at the same zxid. A difference does not show who is wrong. So a server gives up
+//! only when a quorum differs from it, and those servers have checked that they agree.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Halt, Replica};
+use crate::model::{ServerId, Zxid};
+
+/// How many batches' digests are kept: several heartbeats' worth at any rate of writes.
+const DIGESTS_KEPT: usize = 8192;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Bulletin {
+    pub version: String,
+    disk_is_low: bool,
+    applied: Zxid,
+    digest: u64,
+    /// The peers whose state matched its own when they were last compared.
+    agrees_with: Vec<ServerId>,
+}
+
+#[derive(Default)]
+pub(super) struct Audit {
+    digests: VecDeque<(Zxid, u64)>,
+    peers: BTreeMap<ServerId, Comparison>,
+    a_disk_is_low: bool,
+}
+
+#[derive(Default)]
+struct Comparison {
+    /// A peer's digest at a zxid that this server has yet to reach.
+    pending: Option<(Zxid, u64)>,
+    /// `None` until a comparison could be made.
+    matches: Option<bool>,
+}
+
+impl Audit {
+    pub fn record(&mut self, zxid: Zxid, digest: u64) {
+        if self.digests.len() == DIGESTS_KEPT {
+            self.digests.pop_front();
+        }
+        self.digests.push_back((zxid, digest));
+    }
+
+    pub fn a_disk_is_low(&self) -> bool {
+        self.a_disk_is_low
+    }
+
+    fn compare(&mut self, peer: ServerId, bulletin: &Bulletin) {
+        let comparison = self.peers.entry(peer).or_default();
+        let (zxid, theirs) = *comparison.pending.get_or_insert((bulletin.applied, bulletin.digest));
+        if self.digests.back().is_some_and(|&(newest, _)| newest >= zxid) {
+            comparison.pending = None;
+        }
+        if let Ok(index) = self.digests.binary_search_by_key(&zxid, |&(zxid, _)| zxid) {
+            let matches = self.digests[index].1 == theirs;
+            if comparison.matches.replace(matches) != Some(false) && !matches {
+                tracing::error!("at {zxid} the state of server {peer} differs from this server's");
+            }
+        }
+    }
+
+    fn matches(&self, peer: ServerId) -> Option<bool> {
+        self.peers.get(&peer)?.matches
+    }
+}
+
+impl Replica {
+    pub(super) fn bulletin_of(&self, peer: ServerId) -> Option<Bulletin> {
+        postcard::from_bytes(&self.zab.last_word(peer)?.bulletin).ok()
+    }
+
+    pub(super) fn exchange_bulletins(&mut self) {
+        let in_our_cluster = |&id: &ServerId| {
+            self.zab.last_word(id).is_some_and(|vote| vote.allegiance.cluster() == self.zab.cluster())
+        };
+        let peers = self.zab.membership().roster.keys().copied().filter(in_our_cluster);
+        let bulletins: BTreeMap<_, _> = peers.filter_map(|id| Some((id, self.bulletin_of(id)?))).collect();
+
+        self.audit.peers.retain(|id, _| bulletins.contains_key(id));
+        for (&peer, bulletin) in &bulletins {
+            self.audit.compare(peer, bulletin);
+        }
+        if self.is_outvoted(&bulletins) {
+            self.halt(Halt::Diverged);
+        }
+        let is_low = |id| bulletins.get(&id).is_some_and(|bulletin: &Bulletin| bulletin.disk_is_low);
+        self.audit.a_disk_is_low = self.disk_is_low || self.zab.membership().voters().any(is_low);
+
+        let bulletin = Bulletin {
+            version: env!("CARGO_PKG_VERSION").into(),
+            disk_is_low: self.disk_is_low,
+            applied: self.applied_zxid(),
+            digest: self.state.digest(),
+            agrees_with: bulletins
+                .keys()
+                .copied()
+                .filter(|&id| self.audit.matches(id) == Some(true))
+                .collect(),
+        };
+        self.zab.set_bulletin(postcard::to_stdvec(&bulletin).expect("a bulletin always encodes").into());
+    }
+
+    fn is_outvoted(&self, bulletins: &BTreeMap<ServerId, Bulletin>) -> bool {
+        let differs = |id| self.audit.matches(id) == Some(false);
+        bulletins.iter().filter(|&(&id, _)| differs(id)).any(|(&witness, bulletin)| {
+            self.zab.membership().is_quorum(|id| {
+                let sides_with_witness = differs(id) && (id == witness || bulletin.agrees_with.contains(&id));
+                self.zab.last_word(id).filter(|_| sides_with_witness).map(|vote| vote.disk)
+            })
+        })
+    }
+}

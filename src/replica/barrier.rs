@@ -1,0 +1,121 @@
+//! Quorum rounds, shared by all the reads and sessions that need one.
+//!
+//! One question is with the leader at a time, and whoever comes meanwhile shares the next. A
+//! barrier is passed once the leader has confirmed it and this server has applied as far as the
+//! leader said.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::{ConnectionId, Replica};
+use crate::{
+    model::{SessionId, Zxid},
+    zab::Time,
+};
+
+/// Barriers are passed in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BarrierId(u64);
+
+#[derive(Default)]
+pub(super) struct Barriers {
+    /// The last one that was asked.
+    newest: BarrierId,
+    passed: BarrierId,
+    next: Riders,
+    asked: Option<Barrier>,
+    /// Whether `asked` has been sent on the present stream.
+    is_sent: bool,
+    confirmed: VecDeque<(Barrier, Zxid)>,
+}
+
+struct Barrier {
+    id: BarrierId,
+    /// No later than when it was first sent.
+    asked_at: Time,
+    riders: Riders,
+}
+
+#[derive(Default)]
+struct Riders {
+    readers: Vec<ConnectionId>,
+    /// The sessions whose timeouts the leader is to restart.
+    touches: Vec<SessionId>,
+}
+
+impl Barriers {
+    /// A barrier that has not been asked yet. The connection is woken when it is passed.
+    pub fn join(&mut self, connection: ConnectionId) -> BarrierId {
+        if self.next.readers.last() != Some(&connection) {
+            self.next.readers.push(connection);
+        }
+        BarrierId(self.newest.0 + 1)
+    }
+
+    pub fn touch(&mut self, session: SessionId) {
+        self.next.touches.push(session);
+    }
+
+    pub fn is_passed(&self, id: BarrierId) -> bool {
+        id <= self.passed
+    }
+
+    pub fn has_question(&self) -> bool {
+        match self.asked {
+            Some(_) => !self.is_sent,
+            None => !self.next.readers.is_empty() || !self.next.touches.is_empty(),
+        }
+    }
+
+    pub fn next_question(&mut self, now: Time) -> Option<(u64, Bytes)> {
+        if !self.has_question() {
+            return None;
+        }
+        let barrier = self.asked.get_or_insert_with(|| {
+            self.newest.0 += 1;
+            Barrier { id: self.newest, asked_at: now, riders: std::mem::take(&mut self.next) }
+        });
+        self.is_sent = true;
+        let note: Vec<u8> =
+            barrier.riders.touches.iter().flat_map(|session| session.0.to_le_bytes()).collect();
+        Some((barrier.id.0, note.into()))
+    }
+
+    pub fn ask_again(&mut self) {
+        self.is_sent = false;
+    }
+
+    pub fn confirm(&mut self, id: u64, zxid: Zxid) {
+        if let Some(barrier) = self.asked.take_if(|asked| asked.id.0 == id) {
+            self.confirmed.push_back((barrier, zxid));
+        }
+    }
+
+    /// Takes the readers off every barrier, and returns them. The touches stay.
+    pub fn abandon(&mut self) -> Vec<ConnectionId> {
+        let barriers = self.confirmed.iter_mut().map(|(barrier, _)| barrier).chain(&mut self.asked);
+        let riders = barriers.map(|barrier| &mut barrier.riders).chain([&mut self.next]);
+        riders.flat_map(|riders| std::mem::take(&mut riders.readers)).collect()
+    }
+}
+
+/// The sessions that a question's note touches.
+pub(super) fn touches(note: &[u8]) -> impl Iterator<Item = SessionId> {
+    note.as_chunks().0.iter().map(|&bytes| SessionId(u64::from_le_bytes(bytes)))
+}
+
+impl Replica {
+    pub(super) fn pass_barriers(&mut self) {
+        let applied = self.applied_zxid();
+        while let Some((barrier, _)) = self.barriers.confirmed.pop_front_if(|(_, zxid)| *zxid <= applied) {
+            self.barriers.passed = barrier.id;
+            for session in barrier.riders.touches {
+                self.confirm_lease(session, barrier.asked_at);
+            }
+            for connection in barrier.riders.readers {
+                self.run_queue(connection);
+            }
+        }
+    }
+}

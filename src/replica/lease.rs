@@ -1,0 +1,136 @@
+//! Keeps the sessions of this server's clients alive, and speaks to them only while they are.
+//!
+//! A client takes anything that it receives as proof that its session lives, and trusts that for
+//! two thirds of the timeout. So output goes out only within a quarter of the timeout of a *touch*
+//! that the leader has confirmed. The leader lets a whole timeout pass after a touch, so the client
+//! doubts its locks before anyone else can gain them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{ConnectionId, Replica};
+use crate::{model::SessionId, zab::Time};
+
+#[derive(Default)]
+pub(super) struct Leases {
+    by_session: BTreeMap<SessionId, Lease>,
+    /// The sessions that were heard from since their last touch, by when the next is due.
+    due: BTreeSet<(Time, SessionId)>,
+}
+
+/// It lasts while the session has a connection here, or a touch still to be made.
+struct Lease {
+    timeout: Duration,
+    connections: BTreeSet<ConnectionId>,
+    heard_at: Time,
+    /// When the last confirmed touch was sent.
+    confirmed: Option<Time>,
+    /// Whether it is in `due`.
+    is_due: bool,
+    /// Touches that are not yet confirmed.
+    in_flight: u32,
+}
+
+impl Leases {
+    pub fn attach(&mut self, session: SessionId, timeout_ms: u32, connection: ConnectionId, now: Time) {
+        let timeout = Duration::from_millis(timeout_ms.into());
+        let lease = self.by_session.entry(session).or_insert_with(|| Lease {
+            timeout,
+            connections: BTreeSet::new(),
+            heard_at: now,
+            confirmed: None,
+            is_due: false,
+            in_flight: 0,
+        });
+        if lease.timeout != timeout {
+            (lease.timeout, lease.confirmed) = (timeout, None);
+        }
+        lease.connections.insert(connection);
+        self.hear(session, now);
+    }
+
+    pub fn detach(&mut self, session: SessionId, connection: ConnectionId) {
+        if let Some(lease) = self.by_session.get_mut(&session) {
+            lease.connections.remove(&connection);
+            self.drop_if_idle(session);
+        }
+    }
+
+    /// The client spoke, so it is owed a whole timeout from now. A busy one is touched every eighth
+    /// of its timeout, which renews its lease before it runs out.
+    pub fn hear(&mut self, session: SessionId, now: Time) {
+        let Some(lease) = self.by_session.get_mut(&session) else { return };
+        lease.heard_at = now;
+        if !std::mem::replace(&mut lease.is_due, true) {
+            let due_at = lease.confirmed.unwrap_or(now) + lease.timeout / 8;
+            self.due.insert((due_at, session));
+        }
+    }
+
+    pub fn connections_of(&self, session: SessionId) -> Vec<ConnectionId> {
+        self.by_session
+            .get(&session)
+            .map_or_else(Vec::new, |lease| lease.connections.iter().copied().collect())
+    }
+
+    pub fn connections(&self) -> impl Iterator<Item = ConnectionId> {
+        self.by_session.values().flat_map(|lease| lease.connections.iter().copied())
+    }
+
+    /// Counts the commit of the session's opening, which was asked for at `asked_at`, as a touch.
+    pub fn confirm_opening(&mut self, session: SessionId, asked_at: Time) {
+        if let Some(lease) = self.by_session.get_mut(&session) {
+            lease.confirmed = Some(asked_at);
+        }
+    }
+
+    fn drop_if_idle(&mut self, session: SessionId) {
+        let is_idle = |lease: &Lease| lease.connections.is_empty() && !lease.is_due && lease.in_flight == 0;
+        if self.by_session.get(&session).is_some_and(is_idle) {
+            self.by_session.remove(&session);
+        }
+    }
+}
+
+impl Replica {
+    /// Whether output may go out on this session now. If not, asks the leader.
+    pub(super) fn may_speak(&mut self, session: SessionId) -> bool {
+        let Some(lease) = self.leases.by_session.get_mut(&session) else { return false };
+        if lease.confirmed.is_some_and(|touched_at| self.now <= touched_at + lease.timeout / 4) {
+            return true;
+        }
+        // Events for a client that has died must not keep its session alive. A live one speaks
+        // every third of its timeout.
+        if lease.in_flight == 0 && self.now <= lease.heard_at + lease.timeout / 2 {
+            lease.in_flight += 1;
+            self.barriers.touch(session);
+        }
+        false
+    }
+
+    pub(super) fn touch_due_sessions(&mut self) {
+        while let Some(&(due_at, session)) = self.leases.due.first()
+            && due_at <= self.now
+        {
+            self.leases.due.pop_first();
+            let lease = self.leases.by_session.get_mut(&session).expect("a lease outlasts its touches");
+            lease.is_due = false;
+            lease.in_flight += 1;
+            self.barriers.touch(session);
+        }
+    }
+
+    /// If the leader had proposed the session's expiry, that was applied before this barrier was
+    /// passed, and has closed the connections.
+    pub(super) fn confirm_lease(&mut self, session: SessionId, touched_at: Time) {
+        let lease = self.leases.by_session.get_mut(&session).expect("a lease outlasts its touches");
+        lease.in_flight -= 1;
+        lease.confirmed = lease.confirmed.max(Some(touched_at));
+        for &connection in &lease.connections {
+            self.connections.wake(connection);
+        }
+        self.leases.drop_if_idle(session);
+    }
+}

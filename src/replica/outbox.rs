@@ -1,0 +1,110 @@
+//! This server's writes, from when it takes them until it sees them applied.
+//!
+//! Each gets the next number, and `apply` takes only an origin's next number. So after any loss it
+//! is safe to send them all again: none applies twice, and none overtakes another.
+
+use std::collections::VecDeque;
+
+use super::ConnectionId;
+use crate::{
+    model::{Error, ServerId},
+    state::{Origin, Txn},
+    zab::{BATCH_BYTES, Payloads},
+};
+
+/// The most that one server has on its way through the ensemble. This is what bounds the leader's
+/// queues, and how long a newcomer's write can wait behind them.
+const WINDOW_BYTES: usize = 8 << 20;
+
+pub(super) struct Outbox {
+    /// The oldest waiting write's origin.
+    front: Origin,
+    waiting: VecDeque<Waiting>,
+    /// How many of them were sent on the present stream, and their size.
+    sent: usize,
+    sent_bytes: usize,
+    /// How many were ever sent, and so may take effect whatever we do.
+    exposed: usize,
+    scratch: Vec<u8>,
+}
+
+struct Waiting {
+    connection: ConnectionId,
+    payload: Box<[u8]>,
+}
+
+impl Outbox {
+    pub fn new(server: ServerId, boot: u64) -> Outbox {
+        let front = Origin { server, boot, number: 0 };
+        Outbox { front, waiting: VecDeque::new(), sent: 0, sent_bytes: 0, exposed: 0, scratch: Vec::new() }
+    }
+
+    /// Numbers a write, unless it is too large. After this nothing may refuse it but `apply`.
+    pub fn push(&mut self, connection: ConnectionId, mut txn: Txn, max_bytes: usize) -> Result<(), Error> {
+        txn.origin = Some(Origin { number: self.front.number + self.waiting.len() as u64, ..self.front });
+        self.scratch.clear();
+        postcard::to_io(&txn, &mut self.scratch).expect("a write always encodes");
+        if self.scratch.len() > max_bytes {
+            self.scratch = Vec::new();
+            return Err(Error::over_limit("the size of the write in bytes", max_bytes));
+        }
+        self.waiting.push_back(Waiting { connection, payload: self.scratch[..].into() });
+        Ok(())
+    }
+
+    pub fn has_sendable(&self) -> bool {
+        self.sent < self.waiting.len() && self.sent_bytes < WINDOW_BYTES
+    }
+
+    pub fn next_to_send(&mut self) -> Option<Payloads> {
+        if !self.has_sendable() {
+            return None;
+        }
+        let (start, mut bytes) = (self.sent, 0);
+        while let Some(next) = self.waiting.get(self.sent)
+            && (bytes == 0 || bytes + next.payload.len() <= BATCH_BYTES / 2)
+        {
+            bytes += next.payload.len();
+            self.sent += 1;
+        }
+        self.sent_bytes += bytes;
+        self.exposed = self.exposed.max(self.sent);
+        Some(Payloads::frame(self.waiting.range(start..self.sent).map(|write| &write.payload)))
+    }
+
+    /// Starts sending from the oldest write again.
+    pub fn rewind(&mut self) {
+        (self.sent, self.sent_bytes) = (0, 0);
+    }
+
+    /// The oldest waiting write's origin, if any is waiting.
+    pub fn front(&self) -> Option<Origin> {
+        (!self.waiting.is_empty()).then_some(self.front)
+    }
+
+    /// Lets go of the oldest write, which has been applied, and tells whose it was.
+    pub fn pop(&mut self) -> ConnectionId {
+        let write = self.waiting.pop_front().expect("a write is waiting");
+        self.front.number += 1;
+        self.exposed = self.exposed.saturating_sub(1);
+        if self.sent > 0 {
+            self.sent -= 1;
+            self.sent_bytes -= write.payload.len();
+        }
+        write.connection
+    }
+
+    /// Gives up on every write, and says what to tell each one's client. The numbering starts
+    /// afresh, so that later writes do not wait for these.
+    pub fn abandon(&mut self) -> Vec<(ConnectionId, Error)> {
+        let exposed = self.exposed;
+        let error = |index| if index < exposed { Error::OutcomeUnknown } else { Error::NoQuorum };
+        let failed =
+            self.waiting.drain(..).enumerate().map(|(index, write)| (write.connection, error(index)));
+        let failed = failed.collect();
+        if exposed > 0 {
+            *self = Outbox::new(self.front.server, self.front.boot.wrapping_add(1));
+        }
+        failed
+    }
+}

@@ -1,0 +1,91 @@
+//! What a replica reports about itself.
+
+use super::{ConnectionReport, Replica};
+use crate::model::{Member, MemberRole, MemberStatus, ServerId, Status, Zxid};
+
+impl Replica {
+    pub fn status(&self) -> Status {
+        let summary = self.state.summary();
+        let mut roster = self.zab.membership().roster.clone();
+        roster.extend(self.state.roster().clone());
+        let members: Vec<_> = roster.into_iter().map(|(id, member)| self.member_status(id, member)).collect();
+        Status {
+            id: self.settings.zab.id,
+            cluster: self.zab.cluster(),
+            role: self.zab.role(),
+            ready: self.zab.is_serving(),
+            leader: self.zab.leader(),
+            epoch: self.zab.last_zxid().epoch(),
+            last_zxid: self.zab.last_zxid(),
+            applied_zxid: self.applied_zxid(),
+            roster_version: self.state.roster_version(),
+            settled: self.is_settled(),
+            members,
+            nodes: summary.nodes,
+            data_bytes: summary.data_bytes,
+            sessions: summary.sessions,
+            ephemerals: summary.ephemerals,
+            watches: self.watches.count() as u64,
+            digest: self.state.digest(),
+        }
+    }
+
+    pub fn connection_reports(&self) -> Vec<ConnectionReport> {
+        let session_of = |id| Some((id, self.state.session(id)?.timeout_ms));
+        let reports = self.connections.iter().map(|(id, connection)| ConnectionReport {
+            id,
+            session: connection.session.and_then(|attachment| session_of(attachment.id)),
+            watched: connection.watching.paths().cloned().collect(),
+        });
+        reports.collect()
+    }
+
+    /// Whether the committed membership is the roster, with a seat for each participant and no other.
+    fn is_settled(&self) -> bool {
+        let roster = self.state.roster();
+        let participants = roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
+        self.applied.membership.as_ref().is_some_and(|membership| {
+            membership.outgoing.is_none()
+                && membership.roster == *roster
+                && membership.seats.keys().eq(participants.map(|(id, _)| id))
+        })
+    }
+
+    fn member_status(&self, id: ServerId, member: Member) -> MemberStatus {
+        let (membership, vote) = (self.zab.membership(), self.zab.last_word(id));
+        let is_self = id == self.settings.zab.id;
+        let disk = if is_self { Some(self.zab.disk()) } else { vote.map(|vote| vote.disk) };
+        let last_zxid = self.last_zxid_of(id);
+        let leader_zxid = self.zab.leader().and_then(|leader| self.last_zxid_of(leader));
+        MemberStatus {
+            id,
+            member,
+            voting: disk
+                .map_or_else(|| membership.voters().any(|it| it == id), |it| membership.is_voter(id, it)),
+            health: self.zab.health(id),
+            role: if is_self { Some(self.zab.role()) } else { vote.map(|vote| vote.role) },
+            last_zxid,
+            lag: leader_zxid.zip(last_zxid).map(|(leader, member)| lag(leader, member)),
+            version: match is_self {
+                true => Some(env!("CARGO_PKG_VERSION").into()),
+                false => self.bulletin_of(id).map(|bulletin| bulletin.version),
+            },
+        }
+    }
+
+    fn last_zxid_of(&self, id: ServerId) -> Option<Zxid> {
+        if id == self.settings.zab.id {
+            Some(self.zab.last_zxid())
+        } else {
+            Some(self.zab.last_word(id)?.last)
+        }
+    }
+}
+
+fn lag(leader: Zxid, member: Zxid) -> u64 {
+    if member.epoch() < leader.epoch() {
+        u64::from(leader.counter()) + 1
+    } else {
+        leader.0.saturating_sub(member.0)
+    }
+}

@@ -1,0 +1,205 @@
+//! TLS from PEM files, for clients and for peers.
+
+mod subject;
+
+use std::{
+    fmt, fs,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+    version::{TLS12, TLS13},
+};
+pub use subject::subject;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::config::{ClientAuth, TlsFiles};
+
+/// A file that TLS cannot use.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot use {} for TLS: {cause}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    cause: String,
+}
+
+/// Both ends of TLS under one identity, following changes to its files. It is cheap to clone.
+///
+/// Ask for an acceptor or a connector for each connection. Doing so reads the files, which costs
+/// little beside a handshake, and leaves no timer or file watcher to go wrong.
+#[derive(Clone)]
+pub struct Reloading {
+    files: Arc<TlsFiles>,
+    latest: Arc<Mutex<Latest>>,
+}
+
+struct Latest {
+    /// What the files held when last read, usable or not, so that a fault is reported once.
+    seen: Result<Contents, Error>,
+    /// From the last contents that were usable.
+    ends: Ends,
+}
+
+#[derive(PartialEq, Eq)]
+struct Contents {
+    certificate: Vec<u8>,
+    key: Vec<u8>,
+    authorities: Vec<u8>,
+}
+
+#[derive(Clone)]
+struct Ends {
+    server: Arc<ServerConfig>,
+    client: Arc<ClientConfig>,
+}
+
+impl Reloading {
+    pub fn new(files: &TlsFiles) -> Result<Reloading, Error> {
+        let contents = Contents::read(files)?;
+        let ends = contents.build(files)?;
+        let latest = Arc::new(Mutex::new(Latest { seen: Ok(contents), ends }));
+        Ok(Reloading { files: Arc::new(files.clone()), latest })
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.ends().server.into()
+    }
+
+    /// It offers HTTP/2, shows our certificate, and checks the server's against the name dialled.
+    pub fn connector(&self) -> TlsConnector {
+        self.ends().client.into()
+    }
+
+    fn ends(&self) -> Ends {
+        let mut latest = self.latest.lock().expect("loading certificates does not panic");
+        let seen = Contents::read(&self.files);
+        if seen != latest.seen {
+            match seen.as_ref().map_err(Error::clone).and_then(|contents| contents.build(&self.files)) {
+                Ok(ends) => {
+                    tracing::info!("reloaded {}", self.files.certificate.display());
+                    latest.ends = ends;
+                }
+                Err(error) => tracing::warn!("{error}; the certificates already loaded stay in use"),
+            }
+            latest.seen = seen;
+        }
+        latest.ends.clone()
+    }
+}
+
+impl Contents {
+    fn read(files: &TlsFiles) -> Result<Contents, Error> {
+        let read = |path: &Path| fs::read(path).map_err(blame(path));
+        let authorities = files.authorities.as_deref().map(read).transpose()?.unwrap_or_default();
+        Ok(Contents { certificate: read(&files.certificate)?, key: read(&files.key)?, authorities })
+    }
+
+    fn build(&self, files: &TlsFiles) -> Result<Ends, Error> {
+        let chain = certificates(&self.certificate).map_err(blame(&files.certificate))?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| blame(&files.key)(NO_KEY))?;
+        let mut roots = RootCertStore::empty();
+        if let Some(path) = &files.authorities {
+            for authority in certificates(&self.authorities).map_err(blame(path))? {
+                roots.add(authority).map_err(blame(path))?;
+            }
+        }
+        let roots = Arc::new(roots);
+        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is what tonic uses")]
+        let ring = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), ring.clone());
+        let verifier = match files.client_auth {
+            ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
+            ClientAuth::Want => verifier.allow_unauthenticated().build(),
+            ClientAuth::Need => verifier.build(),
+        };
+        let versions = if files.allow_tls12 { &[&TLS13, &TLS12][..] } else { &[&TLS13] };
+
+        let mut server = ServerConfig::builder_with_provider(ring.clone())
+            .with_protocol_versions(versions)
+            .expect("ring has both versions")
+            .with_client_cert_verifier(verifier.map_err(blame(&files.certificate))?)
+            .with_single_cert(chain.clone(), key.clone_key())
+            .map_err(blame(&files.certificate))?;
+        server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        let mut client = ClientConfig::builder_with_provider(ring)
+            .with_protocol_versions(versions)
+            .expect("ring has both versions")
+            .with_root_certificates(roots)
+            .with_client_auth_cert(chain, key)
+            .map_err(blame(&files.certificate))?;
+        client.alpn_protocols = vec![b"h2".into()];
+        Ok(Ends { server: Arc::new(server), client: Arc::new(client) })
+    }
+}
+
+const NO_KEY: &str = "it has no unencrypted PEM private key (`openssl pkey` decrypts one)";
+
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
+    let found: Option<Vec<_>> = CertificateDer::pem_slice_iter(pem).map(Result::ok).collect();
+    found.filter(|found| !found.is_empty()).ok_or("it has no PEM certificate, or a damaged one")
+}
+
+fn blame<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error { path: path.into(), cause: cause.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// Writes a new authority, and a certificate for `localhost` that it signs.
+    fn issue(dir: &TempDir, name: &str) -> TlsFiles {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let mut params = CertificateParams::new(["localhost".into()]).unwrap();
+        params.distinguished_name.push(DnType::CommonName, name);
+        let key = KeyPair::generate().unwrap();
+        let (store, trust) = (dir.path().join("store.pem"), dir.path().join("trust.pem"));
+        fs::write(&store, key.serialize_pem() + &params.signed_by(&key, &authority).unwrap().pem()).unwrap();
+        fs::write(&trust, authority.pem()).unwrap();
+        let (certificate, key, authorities) = (store.clone(), store, Some(trust));
+        TlsFiles { certificate, key, authorities, client_auth: ClientAuth::Need, allow_tls12: true }
+    }
+
+    /// The subject that the server sees, if the handshake succeeds.
+    async fn meet(client: &Reloading, server: &Reloading, name: &'static str) -> Option<String> {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let dialled = client.connector().connect(name.try_into().unwrap(), near);
+        let (_dialled, accepted) = tokio::try_join!(dialled, server.acceptor().accept(far)).ok()?;
+        subject(&accepted.get_ref().1.peer_certificates()?[0])
+    }
+
+    #[tokio::test]
+    async fn both_ends_follow_the_files_and_outlast_bad_ones() {
+        let dir = TempDir::new().unwrap();
+        let files = issue(&dir, "first");
+        let tls = Reloading::new(&files).unwrap();
+        assert_eq!(meet(&tls, &tls, "localhost").await.unwrap(), "CN=first");
+        issue(&dir, "second");
+        assert_eq!(meet(&tls, &tls, "localhost").await.unwrap(), "CN=second");
+        fs::write(&files.key, "half a file").unwrap();
+        assert_eq!(meet(&tls, &tls, "localhost").await.unwrap(), "CN=second");
+        let error = Reloading::new(&files).err().unwrap().to_string();
+        assert!(error.contains("store.pem") && error.contains("no PEM certificate"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn another_authority_or_another_name_is_refused() {
+        let (here, there) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let files = issue(&here, "ours");
+        let ours = Reloading::new(&files).unwrap();
+        let stranger = TlsFiles { authorities: files.authorities, ..issue(&there, "theirs") };
+        let stranger = Reloading::new(&stranger).unwrap();
+        assert_eq!(meet(&stranger, &ours, "localhost").await, None);
+        assert_eq!(meet(&ours, &stranger, "localhost").await, None);
+        assert_eq!(meet(&ours, &ours, "elsewhere").await, None);
+    }
+}

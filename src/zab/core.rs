@@ -1,0 +1,276 @@
+//! What a server keeps whatever its role: its log, its promise, its clock and word of its peers.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use bytes::Bytes;
+
+use super::{
+    Allegiance, Base, Batch, Candidate, DiskId, DiskTask, Effect, Membership, Message, Recovered, Settings,
+    StreamId, Ticket, Time, Vote, log::Log, peers::Peers, writer::Writer,
+};
+use crate::model::{ClusterId, Epoch, Health, Role, ServerId, Zxid};
+
+/// How often the commit point is saved. A restart applies the log that far on its own, and learns
+/// the rest from its leader.
+const MARK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How many times `catch_up_bytes` of log a leader holds for a follower that is catching up.
+const PIN_FACTOR: usize = 8;
+
+pub(super) struct Core {
+    pub settings: Settings,
+    pub disk: DiskId,
+    pub cluster: Option<ClusterId>,
+    /// The highest epoch promised, which the disk may not have yet. It never falls.
+    pub accepted: Epoch,
+    /// The highest epoch that a would-be follower is known to have promised.
+    pub epoch_floor: Epoch,
+    pub log: Log,
+    pub writer: Writer,
+    pub peers: Peers,
+    pub round: u64,
+    /// The server is about to stop.
+    pub is_retiring: bool,
+    /// Time spent listening; see [`Core::advance`].
+    pub now: Time,
+    pub wall_ms: i64,
+    pub bulletin: Bytes,
+    pub effects: Vec<Effect>,
+    /// The membership with which this server would found a cluster.
+    seed: Membership,
+    last_stream: StreamId,
+    real_now: Time,
+    vote_due: Time,
+    marked: Zxid,
+    marked_at: Time,
+    /// Peers of other clusters that have been reported.
+    strangers: BTreeSet<ServerId>,
+}
+
+impl Core {
+    pub fn new(settings: Settings, recovered: Recovered, seed: u64, now: Time) -> Core {
+        let Recovered { disk, cluster, accepted, base, batches, committed } = recovered;
+        let mut log = Log::new(base);
+        batches.into_iter().for_each(|batch| log.append(batch));
+        let mut core = Core {
+            disk,
+            cluster,
+            accepted: accepted.max(log.last().epoch()),
+            epoch_floor: Epoch::default(),
+            writer: Writer::new(log.last()),
+            log,
+            peers: Peers::new(settings.id),
+            round: 0,
+            is_retiring: false,
+            now,
+            wall_ms: 0,
+            bulletin: Bytes::new(),
+            effects: Vec::new(),
+            // A cluster is named after its founder's disk, which is random and founds only once.
+            seed: Membership::founding(ClusterId(disk.0), settings.seed_roster.clone(), settings.rules),
+            last_stream: StreamId(seed),
+            real_now: now,
+            vote_due: now,
+            marked: committed,
+            marked_at: now,
+            strangers: BTreeSet::new(),
+            settings,
+        };
+        core.commit(committed);
+        core
+    }
+
+    pub fn id(&self) -> ServerId {
+        self.settings.id
+    }
+
+    /// A long gap between calls means that this server was stalled, not that its peers were silent,
+    /// so it counts as a short one.
+    pub fn advance(&mut self, real_now: Time) {
+        self.now += real_now.saturating_sub(self.real_now).min(2 * self.settings.heartbeat);
+        self.real_now = self.real_now.max(real_now);
+    }
+
+    pub fn has_timed_out(&self, heard_at: Time) -> bool {
+        self.now > heard_at + self.settings.leader_timeout
+    }
+
+    pub fn send(&mut self, to: ServerId, message: Message) {
+        self.effects.push(Effect::Send { to, message });
+    }
+
+    pub fn new_stream(&mut self) -> StreamId {
+        self.last_stream.0 = self.last_stream.0.wrapping_add(1);
+        self.last_stream
+    }
+
+    pub fn membership(&self) -> &Membership {
+        self.log.membership().unwrap_or(&self.seed)
+    }
+
+    pub fn is_voter(&self) -> bool {
+        self.membership().is_voter(self.id(), self.disk)
+    }
+
+    /// Whether this server and the peers for which `supporter` gives a disk are a quorum.
+    pub fn is_quorum_with(&self, supporter: impl Fn(ServerId) -> Option<DiskId>) -> bool {
+        self.membership().is_quorum(|id| if id == self.id() { Some(self.disk) } else { supporter(id) })
+    }
+}
+
+/// The log and the disk. Memory changes at once, and the disk follows in the same order.
+impl Core {
+    pub fn promise(&mut self, epoch: Epoch) -> Ticket {
+        assert!(epoch >= self.accepted, "a promise never falls");
+        self.accepted = epoch;
+        self.store(DiskTask::Promise(epoch))
+    }
+
+    pub fn append(&mut self, batch: Batch) {
+        self.log.append(batch.clone());
+        self.store(DiskTask::Append(batch));
+    }
+
+    pub fn truncate(&mut self, keep: Zxid) {
+        self.log.truncate(keep);
+        self.writer.rewind(keep);
+        self.store(DiskTask::Truncate(keep));
+    }
+
+    pub fn install(&mut self, base: Base) -> Ticket {
+        let (ours, theirs) = (self.log.committed(), base.zxid);
+        // State from before the founding was never served, so only that may be taken back.
+        assert!(
+            theirs >= ours || self.log.settled_membership().is_none(),
+            "the leader's snapshot at {theirs} is behind the commit point {ours}"
+        );
+        self.log = Log::new(base);
+        self.marked = theirs;
+        self.writer.rewind(Zxid::ZERO);
+        let ticket = self.writer.issue(theirs, self.now);
+        self.bind();
+        ticket
+    }
+
+    /// Delivers the batches that end at or before `zxid`.
+    pub fn commit(&mut self, zxid: Zxid) {
+        while let Some(batch) = self.log.commit_next(zxid) {
+            self.effects.push(Effect::Deliver(batch));
+        }
+        self.bind();
+    }
+
+    pub fn mark_committed(&mut self) {
+        if self.marked < self.log.committed() {
+            (self.marked, self.marked_at) = (self.log.committed(), self.now);
+            self.store(DiskTask::MarkCommitted(self.marked));
+        }
+    }
+
+    /// Saves the commit point now and then, and trims the log, sparing what lies after `cursor`
+    /// for as long as it can.
+    pub fn keep_house(&mut self, cursor: Option<Zxid>) {
+        if self.now >= self.marked_at + MARK_INTERVAL {
+            self.mark_committed();
+        }
+        let committed = self.log.committed();
+        self.log.trim(self.settings.catch_up_bytes, cursor.unwrap_or(committed));
+        self.log.trim(self.settings.catch_up_bytes.saturating_mul(PIN_FACTOR), committed);
+    }
+
+    pub fn disk_is_stuck(&self) -> bool {
+        self.writer.waiting_since().is_some_and(|since| self.now > since + self.settings.disk_timeout)
+    }
+
+    fn bind(&mut self) {
+        if self.cluster.is_none()
+            && let Some(cluster) = self.log.settled_membership().map(|membership| membership.cluster)
+        {
+            self.cluster = Some(cluster);
+            self.store(DiskTask::Bind(cluster));
+        }
+    }
+
+    fn store(&mut self, task: DiskTask) -> Ticket {
+        let ticket = self.writer.issue(self.log.last(), self.now);
+        self.effects.push(Effect::Store(ticket, task));
+        ticket
+    }
+}
+
+/// The gossip of votes.
+impl Core {
+    pub fn hear(&mut self, from: ServerId, vote: Vote, settled: bool) {
+        if let (Some(ours), Allegiance::Bound(theirs)) = (self.cluster, vote.allegiance)
+            && ours != theirs
+        {
+            if self.strangers.insert(from) {
+                tracing::warn!("refusing server {from}: it belongs to cluster {theirs}, and this is {ours}");
+            }
+            return;
+        }
+        // Whoever is looking and knows less than we do need not wait for our next heartbeat.
+        let is_behind = vote.role == Role::Looking && (settled || vote.round < self.round);
+        if self.peers.record(from, vote, self.now) || is_behind {
+            self.announce();
+        }
+    }
+
+    pub fn forget(&mut self, peer: ServerId) {
+        self.peers.forget(peer);
+        self.announce();
+    }
+
+    pub fn forget_the_silent(&mut self) {
+        self.peers.forget_those_silent_since(self.now.saturating_sub(self.settings.leader_timeout));
+    }
+
+    pub fn health(&self, peer: ServerId) -> Health {
+        let is_recent = |at| self.now <= at + self.settings.leader_timeout / 2;
+        match self.peers.heard_at(peer) {
+            _ if peer == self.id() => Health::Up,
+            Some(at) if is_recent(at) && self.peers.reachable(peer).is_some() => Health::Up,
+            Some(_) => Health::Suspicious,
+            None => Health::Down,
+        }
+    }
+
+    /// Has the next flush send our vote.
+    pub fn announce(&mut self) {
+        self.vote_due = self.now;
+    }
+
+    pub fn vote_is_due(&self) -> bool {
+        self.now >= self.vote_due
+    }
+
+    pub fn vote(&self, role: Role, candidate: Option<Candidate>, established: bool) -> Vote {
+        let allegiance = match (self.cluster, self.log.membership()) {
+            (Some(cluster), _) => Allegiance::Bound(cluster),
+            (None, Some(membership)) => Allegiance::Tentative(membership.cluster),
+            (None, None) => Allegiance::Unfounded,
+        };
+        Vote {
+            role,
+            round: self.round,
+            candidate,
+            established,
+            disk: self.disk,
+            allegiance,
+            last: self.log.last(),
+            hears: self.peers.all().map(|(peer, _)| peer).collect(),
+            rules: self.settings.rules,
+            bulletin: self.bulletin.clone(),
+        }
+    }
+
+    pub fn broadcast(&mut self, vote: Vote) {
+        self.vote_due = self.now + self.settings.heartbeat;
+        let listed = self.membership().roster.keys().chain(self.seed.roster.keys());
+        let mut audience: BTreeSet<_> = listed.chain(&vote.hears).chain(&self.strangers).copied().collect();
+        audience.remove(&self.id());
+        for peer in audience {
+            self.send(peer, Message::Vote(Box::new(vote.clone())));
+        }
+    }
+}

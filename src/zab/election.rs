@@ -1,0 +1,140 @@
+//! Fast Leader Election.
+//!
+//! A looking server keeps no tally. It works out its vote afresh from each peer's latest, so a vote
+//! for a server that has died or withdrawn cannot linger. The candidate that finds a quorum naming
+//! it starts to lead and says so, and that is what the others follow.
+
+use super::{Allegiance, Candidate, Reason, Time, Vote, core::Core};
+use crate::model::{Role, ServerId};
+
+pub(super) struct Looking {
+    /// The last leader, who may be this server, wants it to lead next.
+    favoured: bool,
+    /// It has just handed over, and leaves the field to its successor until then.
+    aside_until: Time,
+    choice: Option<Candidate>,
+    /// Since when a quorum has named this server, in this round.
+    quorum_since: Option<Time>,
+}
+
+pub(super) enum Decision {
+    Lead { votes: Vec<ServerId> },
+    Follow { leader: Candidate, round: u64, established: bool },
+}
+
+impl Looking {
+    pub fn new(core: &Core, reason: &Reason) -> Looking {
+        let favoured =
+            matches!(reason, Reason::AskedToTakeOver | Reason::CounterExhausted | Reason::HigherPromise(..));
+        let aside_until = match reason {
+            Reason::HandedOver(_) => core.now + core.settings.leader_timeout,
+            _ => core.now,
+        };
+        Looking { favoured, aside_until, choice: None, quorum_since: None }
+    }
+
+    pub fn choice(&self) -> Option<Candidate> {
+        self.choice
+    }
+
+    pub fn decide(&mut self, core: &mut Core) -> Option<Decision> {
+        if core.disk_is_stuck() {
+            return None;
+        }
+        if let Some(decision) = leader_to_join(core) {
+            return Some(decision);
+        }
+        self.join_highest_round(core);
+        let choice = self.own_candidacy(core).max(best_rival(core));
+        if choice != self.choice {
+            self.choice = choice;
+            core.announce();
+        }
+        self.count_votes(core)
+    }
+
+    fn join_highest_round(&mut self, core: &mut Core) {
+        let looking = core.peers.all_reachable().filter(|(_, vote)| vote.role == Role::Looking);
+        if let Some(round) = looking.map(|(_, vote)| vote.round).max().filter(|&round| round > core.round) {
+            core.round = round;
+            core.announce();
+            self.quorum_since = None;
+        }
+    }
+
+    /// A server stands only if it could win, so that one which is cut off or behind draws no votes
+    /// from one which could.
+    fn own_candidacy(&self, core: &Core) -> Option<Candidate> {
+        let (id, zxid) = (core.id(), core.log.last());
+        // Until its removal is committed, a server's log may be the only one that can win.
+        let was_voter = core.log.settled_membership().is_some_and(|settled| settled.is_voter(id, core.disk));
+        let could_win = core.is_quorum_with(|peer| {
+            core.peers.reachable(peer).filter(|vote| vote.last <= zxid).map(|vote| vote.disk)
+        });
+        let stands = (core.is_voter() || was_voter)
+            && could_win
+            && !core.is_retiring
+            && core.now >= self.aside_until
+            && (core.log.membership().is_some() || may_found(core));
+        stands.then_some(Candidate { zxid, favoured: self.favoured, id })
+    }
+
+    fn count_votes(&mut self, core: &Core) -> Option<Decision> {
+        let backer = |peer| {
+            core.peers.reachable(peer).filter(|vote| vote.round == core.round && vote.names(core.id()))
+        };
+        let is_own_choice = self.choice.is_some_and(|choice| choice.id == core.id());
+        if !is_own_choice || !core.is_quorum_with(|peer| backer(peer).map(|vote| vote.disk)) {
+            self.quorum_since = None;
+            return None;
+        }
+        let quorum_since = *self.quorum_since.get_or_insert(core.now);
+
+        let agrees = |&id: &ServerId| id == core.id() || backer(id).is_some();
+        let mut others = core.membership().voters().filter(|id| !agrees(id));
+        let is_final = if core.log.membership().is_some() {
+            // A voter that is up and has not agreed may be about to offer a better log.
+            others.all(|id| core.peers.vote(id).is_none())
+                || core.now >= quorum_since + core.settings.heartbeat
+        } else {
+            // An absent voter may hold the history of a cluster that already exists.
+            others.next().is_none() || core.now >= quorum_since + core.settings.founding_grace
+        };
+        is_final.then(|| {
+            let mut votes: Vec<_> = core.membership().voters().filter(agrees).collect();
+            votes.sort();
+            votes.dedup();
+            Decision::Lead { votes }
+        })
+    }
+}
+
+/// A leader that a majority follows is joined whatever our log says. One that is still in discovery
+/// is joined only if our promise would be of use to it.
+fn leader_to_join(core: &Core) -> Option<Decision> {
+    let leaders = core.peers.all_reachable().filter(|(_, vote)| {
+        vote.role == Role::Leading
+            && may_lead_us(core, vote)
+            && (vote.established || vote.last >= core.log.last())
+    });
+    let (_, vote) = leaders.max_by_key(|(_, vote)| (vote.established, vote.candidate))?;
+    Some(Decision::Follow { leader: vote.candidate?, round: vote.round, established: vote.established })
+}
+
+/// The best peer that stands in this round, by its own word, with a log at least as good as ours.
+fn best_rival(core: &Core) -> Option<Candidate> {
+    let standing = core.peers.all_reachable().filter(|&(peer, vote)| {
+        vote.role == Role::Looking && vote.round == core.round && vote.names(peer) && may_lead_us(core, vote)
+    });
+    standing.filter_map(|(_, vote)| vote.candidate).filter(|rival| rival.zxid >= core.log.last()).max()
+}
+
+fn may_lead_us(core: &Core, vote: &Vote) -> bool {
+    core.cluster.is_none() || vote.allegiance.cluster() == core.cluster
+}
+
+/// A cluster is founded only where there is no sign of one, and on the best state in sight.
+fn may_found(core: &Core) -> bool {
+    let is_blank = |vote: &Vote| vote.allegiance == Allegiance::Unfounded && vote.last <= core.log.last();
+    core.cluster.is_none() && core.peers.all().all(|(_, vote)| is_blank(vote))
+}

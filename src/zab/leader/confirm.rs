@@ -1,0 +1,82 @@
+//! Heartbeats, and the quorum rounds that make reads linearizable.
+//!
+//! A server leaves its leader before it promises a higher epoch. So if a quorum still follows after
+//! a question was asked, no later leader had committed anything when it was asked.
+
+use bytes::Bytes;
+
+use super::{Leader, Learner};
+use crate::{
+    model::{ServerId, Zxid},
+    zab::{Downstream, Effect, Message, StreamId, Time, core::Core},
+};
+
+#[derive(Default)]
+pub(super) struct Rounds {
+    /// The last round of pings sent.
+    sent: u64,
+    next_at: Time,
+    questions: Vec<Question>,
+}
+
+struct Question {
+    /// `None` for the leader itself.
+    asker: Option<(ServerId, StreamId)>,
+    id: u64,
+    zxid: Zxid,
+    /// The first round of pings that went out after it came.
+    round: u64,
+}
+
+impl Leader {
+    pub fn ask(&mut self, core: &mut Core, asker: Option<(ServerId, StreamId)>, id: u64, note: Bytes) {
+        if !self.is_established() {
+            return;
+        }
+        let mut zxid = core.log.committed();
+        if !note.is_empty() {
+            zxid = self.last_proposed(core);
+            core.effects.push(Effect::Note(note));
+        }
+        self.rounds.questions.push(Question { asker, id, zxid, round: self.rounds.sent + 1 });
+    }
+
+    pub(super) fn confirm(&mut self, core: &mut Core) {
+        let mut questions = std::mem::take(&mut self.rounds.questions);
+        questions.retain(|question| {
+            // The question shows that its asker still follows, so with three voters a follower's
+            // needs no round at all.
+            let still_follows = |id, learner: &Learner| {
+                learner.has_promised()
+                    && (learner.answered >= question.round || question.asker == Some((id, learner.stream)))
+            };
+            let is_confirmed = self.has_quorum(core, still_follows);
+            if is_confirmed {
+                question.answer(core);
+            }
+            !is_confirmed
+        });
+        let round_is_wanted = questions.last().is_some_and(|newest| newest.round > self.rounds.sent);
+        self.rounds.questions = questions;
+
+        if round_is_wanted || core.now >= self.rounds.next_at {
+            self.rounds.sent += 1;
+            self.rounds.next_at = core.now + core.settings.heartbeat;
+            for (&id, learner) in &self.learners {
+                learner.send(core, id, Downstream::Ping { round: self.rounds.sent });
+            }
+        }
+    }
+}
+
+impl Question {
+    fn answer(&self, core: &mut Core) {
+        let Question { id, zxid, .. } = *self;
+        match self.asker {
+            Some((to, stream)) => {
+                core.send(to, Message::ToFollower(stream, Downstream::Confirm { id, zxid }))
+            }
+            None => core.effects.push(Effect::Confirmed { id, zxid }),
+        }
+    }
+}

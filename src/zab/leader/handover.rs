@@ -1,0 +1,51 @@
+//! Leaving office in good order: take no more writes, let the successor catch up, then hold an
+//! election that favours it. The writes that were turned away are sent again by their origins.
+
+use super::Leader;
+use crate::{
+    model::ServerId,
+    zab::{Downstream, Reason, Step, Time, core::Core},
+};
+
+pub(super) struct Handover {
+    /// This server itself, if it only needs a new epoch.
+    successor: ServerId,
+    since: Time,
+    reason: Reason,
+}
+
+impl Leader {
+    /// Does nothing unless the successor is a voter that is following.
+    pub fn resign(&mut self, core: &Core, successor: Option<ServerId>) {
+        let eligible = self.learners.iter().filter(|&(&id, learner)| {
+            successor.is_none_or(|wanted| wanted == id) && core.membership().is_voter(id, learner.disk)
+        });
+        if self.is_established()
+            && let Some((_, id)) = eligible.filter_map(|(&id, learner)| Some((learner.acked()?, id))).max()
+        {
+            self.begin_handover(core, id, Reason::HandedOver(id));
+        }
+    }
+
+    pub(super) fn begin_handover(&mut self, core: &Core, successor: ServerId, reason: Reason) {
+        self.handover.get_or_insert(Handover { successor, since: core.now, reason });
+    }
+
+    pub(super) fn hand_over(&mut self, core: &mut Core) -> Step {
+        let is_removed = core.log.membership_is_committed() && !core.is_voter();
+        if is_removed || core.is_retiring {
+            self.resign(core, None);
+        }
+        let Some(handover) = &self.handover else { return Ok(()) };
+        let last = self.last_proposed(core);
+        let successor = self.learners.get(&handover.successor);
+        let is_drained = core.log.committed() == last && successor.is_none_or(|it| it.acked() == Some(last));
+        if !is_drained && !core.has_timed_out(handover.since) {
+            return Ok(());
+        }
+        if let Some(successor) = successor {
+            successor.send(core, handover.successor, Downstream::TakeOver);
+        }
+        Err(handover.reason.clone())
+    }
+}

@@ -1,0 +1,186 @@
+//! The leader. Each of its duties has a file; this one holds its state and routes its messages.
+
+mod broadcast;
+mod confirm;
+mod discovery;
+mod handover;
+mod reconfig;
+mod sync;
+
+use std::collections::BTreeMap;
+
+use self::{broadcast::OpenBatch, confirm::Rounds, discovery::Promises, handover::Handover};
+use super::{DiskId, Downstream, History, Message, Reason, Step, StreamId, Time, Upstream, core::Core};
+use crate::model::{Epoch, ServerId, Zxid};
+
+pub(super) struct Leader {
+    phase: Phase,
+    since: Time,
+    /// When a quorum was last known to be following.
+    quorum_at: Time,
+    learners: BTreeMap<ServerId, Learner>,
+    open: OpenBatch,
+    rounds: Rounds,
+    handover: Option<Handover>,
+}
+
+enum Phase {
+    /// Waiting to hear a quorum's accepted epochs.
+    Gathering,
+    /// Waiting for a quorum to promise the new one.
+    Promising(Promises),
+    /// `(epoch, 0)` is logged.
+    Syncing(Epoch),
+    /// `(epoch, 0)` is committed, and with it all the history before it.
+    Established(Epoch),
+}
+
+/// A follower or observer, as its leader sees it. It lasts as long as its stream, and so do its acks.
+struct Learner {
+    stream: StreamId,
+    disk: DiskId,
+    heard_at: Time,
+    /// The last round of pings that it answered.
+    answered: u64,
+    stage: Stage,
+}
+
+enum Stage {
+    Introduced {
+        accepted: Epoch,
+    },
+    /// It was sent `NewEpoch`.
+    Invited,
+    Promised(History),
+    /// It is being sent the snapshot at this zxid.
+    Loading(Zxid),
+    Streaming(Cursor),
+}
+
+/// A learner's place in the leader's log.
+struct Cursor {
+    sent: Zxid,
+    /// Never after `sent`.
+    acked: Zxid,
+    told_committed: Option<Zxid>,
+}
+
+impl Leader {
+    pub fn new(core: &Core) -> Leader {
+        Leader {
+            phase: Phase::Gathering,
+            since: core.now,
+            quorum_at: core.now,
+            learners: BTreeMap::new(),
+            open: OpenBatch::default(),
+            rounds: Rounds::default(),
+            handover: None,
+        }
+    }
+
+    pub fn is_established(&self) -> bool {
+        matches!(self.phase, Phase::Established(_))
+    }
+
+    pub fn is_on(&self, peer: ServerId, stream: StreamId) -> bool {
+        self.learners.get(&peer).is_some_and(|learner| learner.stream == stream)
+    }
+
+    pub fn receive(&mut self, core: &mut Core, from: ServerId, stream: StreamId, message: Upstream) -> Step {
+        if let Upstream::FollowerInfo { accepted, disk } = message {
+            let stage = Stage::Introduced { accepted };
+            self.learners.insert(from, Learner { stream, disk, heard_at: core.now, answered: 0, stage });
+            return Ok(());
+        }
+        let Some(learner) = self.learners.get_mut(&from).filter(|learner| learner.stream == stream) else {
+            core.send(from, Message::ToFollower(stream, Downstream::Dismiss));
+            return Ok(());
+        };
+        learner.heard_at = core.now;
+        match message {
+            Upstream::FollowerInfo { .. } => unreachable!("handled above"),
+            Upstream::AckEpoch { raised, history } => self.count_promise(core, from, raised, history)?,
+            Upstream::Ack(zxid) => learner.acknowledge(zxid),
+            Upstream::Forward(payloads) => self.propose(core, payloads),
+            Upstream::Ask { id, note } => self.ask(core, Some((from, stream)), id, note),
+            Upstream::Pong { round } => learner.answered = round,
+            Upstream::Resign { successor } => self.resign(core, successor),
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self, core: &mut Core) -> Step {
+        self.dismiss_the_lost(core);
+        self.discover(core)?;
+        self.check_quorum(core)?;
+        self.sync_learners(core);
+        self.commit(core);
+        self.seal_if_due(core);
+        self.replicate(core);
+        self.confirm(core);
+        self.hand_over(core)
+    }
+
+    /// Ends a learner's stream. It is free to start another.
+    pub fn dismiss(&mut self, core: &mut Core, peer: ServerId) {
+        if let Some(learner) = self.learners.remove(&peer) {
+            learner.send(core, peer, Downstream::Dismiss);
+        }
+    }
+
+    /// The oldest place in the log that a learner still needs.
+    pub fn oldest_cursor(&self) -> Option<Zxid> {
+        self.learners.values().filter_map(Learner::next_needed).min()
+    }
+
+    /// Dismisses the learners that are silent, or so far behind that the log has moved on.
+    fn dismiss_the_lost(&mut self, core: &mut Core) {
+        let is_lost = |core: &Core, learner: &Learner| {
+            core.has_timed_out(learner.heard_at)
+                || learner.next_needed().is_some_and(|zxid| !core.log.continues_from(zxid))
+        };
+        while let Some((&peer, _)) = self.learners.iter().find(|(_, learner)| is_lost(core, learner)) {
+            self.dismiss(core, peer);
+        }
+    }
+
+    /// A learner whose link has only just broken gets the time to come back.
+    fn check_quorum(&mut self, core: &Core) -> Step {
+        let is_discovering = matches!(self.phase, Phase::Gathering | Phase::Promising(_));
+        if is_discovering || self.has_quorum(core, |_, learner| learner.has_promised()) {
+            self.quorum_at = core.now;
+        }
+        if core.has_timed_out(self.quorum_at) { Err(Reason::QuorumLost) } else { Ok(()) }
+    }
+
+    /// Whether this server and the learners that pass `test` are a quorum.
+    fn has_quorum(&self, core: &Core, test: impl Fn(ServerId, &Learner) -> bool) -> bool {
+        core.is_quorum_with(|id| self.learners.get(&id).filter(|learner| test(id, learner)).map(|it| it.disk))
+    }
+}
+
+impl Learner {
+    fn send(&self, core: &mut Core, id: ServerId, message: Downstream) {
+        core.send(id, Message::ToFollower(self.stream, message));
+    }
+
+    fn has_promised(&self) -> bool {
+        !matches!(self.stage, Stage::Introduced { .. } | Stage::Invited)
+    }
+
+    fn acked(&self) -> Option<Zxid> {
+        match &self.stage {
+            Stage::Streaming(cursor) => Some(cursor.acked),
+            _ => None,
+        }
+    }
+
+    /// The zxid after which it has yet to be sent the log.
+    fn next_needed(&self) -> Option<Zxid> {
+        match &self.stage {
+            Stage::Loading(zxid) => Some(*zxid),
+            Stage::Streaming(cursor) => Some(cursor.sent),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Sync on the leader: open the epoch with a log record, and give each learner a cursor.
+//!
+//! ZAB's NEWLEADER is the record `(epoch, 0)`. It follows the inherited history in the log, so a
+//! server that has it has all of that history, and its ack is an ordinary ack.
+
+use super::{Cursor, Leader, Learner, Phase, Stage};
+use crate::{
+    model::{Epoch, Zxid},
+    zab::{Batch, Body, Downstream, Effect, core::Core},
+};
+
+impl Leader {
+    pub(super) fn open_epoch(&mut self, core: &mut Core, epoch: Epoch) {
+        let mut membership = core.membership().clone();
+        if core.log.membership().is_none() {
+            // Founding: record the disks in sight, so that from the first write a wiped one has no vote.
+            for (id, seat) in &mut membership.seats {
+                *seat = if *id == core.id() {
+                    Some(core.disk)
+                } else {
+                    core.peers.vote(*id).map(|vote| vote.disk)
+                };
+            }
+        }
+        let (prev, first, time_ms) = (core.log.last(), Zxid::new(epoch, 0), core.wall_ms);
+        core.append(Batch { prev, first, time_ms, body: Body::Membership(Box::new(membership)) });
+        self.phase = Phase::Syncing(epoch);
+    }
+
+    pub(super) fn sync_learners(&mut self, core: &mut Core) {
+        if matches!(self.phase, Phase::Gathering | Phase::Promising(_)) {
+            return;
+        }
+        for (&id, learner) in &mut self.learners {
+            let Stage::Promised(history) = &learner.stage else { continue };
+            let last = history.last();
+            // The whole log counts, not only what is committed: an entry that this learner has
+            // acked before is never taken from it.
+            if let Some(keep) = core.log.common_point(history) {
+                let plan = if keep == last { "DIFF" } else { "TRUNC" };
+                tracing::info!("syncing server {id}, whose log ends at {last}, by {plan} from {keep}");
+                learner.stage = Stage::Streaming(Cursor::at(keep));
+                learner.send(core, id, Downstream::Sync { keep });
+            } else {
+                let zxid = core.log.committed();
+                tracing::info!("syncing server {id}, whose log ends at {last}, by SNAP at {zxid}");
+                learner.stage = Stage::Loading(zxid);
+                core.effects.push(Effect::SendSnapshot { to: id, stream: learner.stream });
+            }
+        }
+    }
+}
+
+impl Learner {
+    pub(super) fn acknowledge(&mut self, zxid: Zxid) {
+        match &mut self.stage {
+            Stage::Loading(snapshot) if *snapshot == zxid => self.stage = Stage::Streaming(Cursor::at(zxid)),
+            Stage::Streaming(cursor) => {
+                assert!(zxid <= cursor.sent, "an ack of {zxid}, which was never sent");
+                cursor.acked = cursor.acked.max(zxid);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Cursor {
+    /// For a learner that has said it holds the log through `zxid` on disk.
+    fn at(zxid: Zxid) -> Cursor {
+        Cursor { sent: zxid, acked: zxid, told_committed: None }
+    }
+}

@@ -1,0 +1,148 @@
+//! The part of the log that is held in memory: all that is uncommitted, and a window before it.
+
+use std::collections::VecDeque;
+
+use super::{Base, Batch, Body, History, Membership};
+use crate::model::Zxid;
+
+pub(super) struct Log {
+    /// The zxid just before the first batch held. Never after `committed`.
+    start: Zxid,
+    held: VecDeque<Held>,
+    /// How many bytes were ever appended before the first batch held.
+    start_offset: usize,
+    committed: Zxid,
+    /// The membership as of `committed`.
+    settled: Option<Membership>,
+    /// The memberships logged after `committed`, oldest first.
+    unsettled: VecDeque<(Zxid, Membership)>,
+}
+
+struct Held {
+    batch: Batch,
+    /// How many bytes were ever appended, through this batch.
+    end_offset: usize,
+}
+
+impl Log {
+    pub fn new(base: Base) -> Log {
+        Log {
+            start: base.zxid,
+            held: VecDeque::new(),
+            start_offset: 0,
+            committed: base.zxid,
+            settled: base.membership,
+            unsettled: VecDeque::new(),
+        }
+    }
+
+    pub fn last(&self) -> Zxid {
+        self.held.back().map_or(self.start, |held| held.batch.last())
+    }
+
+    pub fn committed(&self) -> Zxid {
+        self.committed
+    }
+
+    /// The last membership logged.
+    pub fn membership(&self) -> Option<&Membership> {
+        self.unsettled.back().map(|(_, membership)| membership).or(self.settled.as_ref())
+    }
+
+    /// The last membership committed.
+    pub fn settled_membership(&self) -> Option<&Membership> {
+        self.settled.as_ref()
+    }
+
+    pub fn membership_is_committed(&self) -> bool {
+        self.unsettled.is_empty()
+    }
+
+    /// Whether every batch after `zxid` is held, and `zxid` is the place just before them.
+    pub fn continues_from(&self, zxid: Zxid) -> bool {
+        self.place_before(self.index_after(zxid)).0 == zxid
+    }
+
+    pub fn after(&self, zxid: Zxid) -> impl ExactSizeIterator<Item = &Batch> {
+        self.held.range(self.index_after(zxid)..).map(|held| &held.batch)
+    }
+
+    /// The size of the batches held after `from`, through `to`.
+    pub fn bytes_between(&self, from: Zxid, to: Zxid) -> usize {
+        let offset = |zxid| self.place_before(self.index_after(zxid)).1;
+        offset(to).saturating_sub(offset(from))
+    }
+
+    pub fn append(&mut self, batch: Batch) {
+        assert_eq!(batch.prev, self.last(), "a gap in the log");
+        assert!(batch.first > batch.prev, "zxids must rise");
+        if let Body::Membership(membership) = &batch.body {
+            self.unsettled.push_back((batch.first, (**membership).clone()));
+        }
+        let end_offset = self.place_before(self.held.len()).1 + batch.bytes();
+        self.held.push_back(Held { batch, end_offset });
+    }
+
+    pub fn truncate(&mut self, keep: Zxid) {
+        assert!(keep >= self.committed, "asked to cut to {keep}, below the commit point {}", self.committed);
+        assert!(self.continues_from(keep), "asked to cut to {keep}, which is not in the log");
+        self.held.truncate(self.index_after(keep));
+        self.unsettled.retain(|(zxid, _)| *zxid <= keep);
+    }
+
+    /// Moves the commit point over the next batch, if that ends at or before `limit`.
+    pub fn commit_next(&mut self, limit: Zxid) -> Option<Batch> {
+        let batch = self.after(self.committed).next().filter(|batch| batch.last() <= limit)?.clone();
+        self.committed = batch.last();
+        if matches!(batch.body, Body::Membership(_)) {
+            self.settled = self.unsettled.pop_front().map(|(_, membership)| membership);
+        }
+        Some(batch)
+    }
+
+    /// Lets go of the oldest batches, none after `limit`, until at most `bytes` are held.
+    pub fn trim(&mut self, bytes: usize, limit: Zxid) {
+        let (limit, end_offset) = (limit.min(self.committed), self.place_before(self.held.len()).1);
+        while end_offset - self.start_offset > bytes
+            && let Some(oldest) = self.held.pop_front_if(|held| held.batch.last() <= limit)
+        {
+            (self.start, self.start_offset) = (oldest.batch.last(), oldest.end_offset);
+        }
+    }
+
+    pub fn history(&self) -> History {
+        let mut tails: Vec<Zxid> = Vec::new();
+        for last in self.after(self.committed).map(Batch::last) {
+            tails.pop_if(|tail| tail.epoch() == last.epoch());
+            tails.push(last);
+        }
+        let cluster = self.membership().map(|membership| membership.cluster);
+        History { cluster, committed: self.committed, tails }
+    }
+
+    /// The last place that this log shares with `other`, if every batch after it is held.
+    pub fn common_point(&self, other: &History) -> Option<Zxid> {
+        if other.cluster != self.membership().map(|membership| membership.cluster) {
+            // Its zxids say nothing about ours, so only the empty state is known to be shared.
+            return (other.last() == Zxid::ZERO && self.start == Zxid::ZERO).then_some(Zxid::ZERO);
+        }
+        // One leader wrote each epoch, so of two logs' parts in it, one is a prefix of the other.
+        let shared = other.tails.iter().rev().find_map(|&theirs| {
+            let ours = self.place_before(self.index_after(Zxid::new(theirs.epoch(), u32::MAX))).0;
+            (ours.epoch() == theirs.epoch()).then(|| ours.min(theirs))
+        });
+        Some(shared.unwrap_or(other.committed)).filter(|&point| self.continues_from(point))
+    }
+
+    fn index_after(&self, zxid: Zxid) -> usize {
+        self.held.partition_point(|held| held.batch.last() <= zxid)
+    }
+
+    /// The zxid and the offset just before the batch at `index`.
+    fn place_before(&self, index: usize) -> (Zxid, usize) {
+        match index.checked_sub(1) {
+            Some(previous) => (self.held[previous].batch.last(), self.held[previous].end_offset),
+            None => (self.start, self.start_offset),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What servers say to each other. `proto/zabra/peer` has the wire form.
+
+use bytes::Bytes;
+
+use super::{Batch, DiskId, Payloads};
+use crate::model::{ClusterId, Epoch, Role, ServerId, Zxid};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    Vote(Box<Vote>),
+    ToLeader(StreamId, Upstream),
+    ToFollower(StreamId, Downstream),
+}
+
+/// One attempt by one follower to follow one leader. Any loss of messages ends the attempt, and
+/// what is tagged with an ended one is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamId(pub u64);
+
+/// A server's stance. Every server sends its own to all, on each change and every heartbeat, so a
+/// vote is also a sign of life, and a newer one replaces an older.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Vote {
+    pub role: Role,
+    pub round: u64,
+    /// Whom it votes for or follows; `None` if it abstains.
+    pub candidate: Option<Candidate>,
+    /// Whether its leader's epoch is established.
+    pub established: bool,
+    pub disk: DiskId,
+    pub allegiance: Allegiance,
+    /// The end of the sender's own log.
+    pub last: Zxid,
+    /// The peers that it has lately heard from. This is how a one-way link is recognised.
+    pub hears: Vec<ServerId>,
+    /// The newest rules that it knows.
+    pub rules: u32,
+    pub bulletin: Bytes,
+}
+
+/// The derived order is the election's whole rule: epoch, then zxid (whose high half is the epoch),
+/// then id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Candidate {
+    pub zxid: Zxid,
+    /// The last leader's choice, which wins among equal logs.
+    pub favoured: bool,
+    pub id: ServerId,
+}
+
+/// The cluster that a server's history belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allegiance {
+    Unfounded,
+    /// It has logged the founding of this cluster, and does not know that to be committed.
+    Tentative(ClusterId),
+    /// It will never join another.
+    Bound(ClusterId),
+}
+
+/// From a follower to its leader.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Upstream {
+    /// Opens a stream.
+    FollowerInfo {
+        accepted: Epoch,
+        disk: DiskId,
+    },
+    /// The promise is on disk, and so is all of `history`. Only one that `raised` the accepted epoch
+    /// counts, since an equal one may have gone to another candidate.
+    AckEpoch {
+        raised: bool,
+        history: History,
+    },
+    /// The log is on disk through this zxid.
+    Ack(Zxid),
+    Forward(Payloads),
+    Ask {
+        id: u64,
+        note: Bytes,
+    },
+    Pong {
+        round: u64,
+    },
+    Resign {
+        successor: Option<ServerId>,
+    },
+}
+
+/// From a leader to one follower.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Downstream {
+    NewEpoch(Epoch),
+    /// Keep the log through this zxid and cut the rest: DIFF if that cuts nothing, otherwise TRUNC.
+    /// A SNAP sends a snapshot in place of this message.
+    Sync {
+        keep: Zxid,
+    },
+    Proposal {
+        batches: Vec<Batch>,
+        committed: Zxid,
+    },
+    /// The leader has committed through this zxid, which may be beyond what it has sent.
+    Commit(Zxid),
+    Confirm {
+        id: u64,
+        zxid: Zxid,
+    },
+    Ping {
+        round: u64,
+    },
+    TakeOver,
+    Dismiss,
+}
+
+/// Enough of a log to find where it parts from another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct History {
+    /// The cluster named in the log, if any is.
+    pub cluster: Option<ClusterId>,
+    pub committed: Zxid,
+    /// The last zxid of each epoch after `committed`, rising.
+    pub tails: Vec<Zxid>,
+}
+
+impl Message {
+    /// Whether it travels in order with the log. The rest have a lane of their own, so that they
+    /// never wait behind it.
+    pub fn is_on_log_lane(&self) -> bool {
+        use {Downstream::*, Upstream::*};
+        matches!(
+            self,
+            Message::ToLeader(_, FollowerInfo { .. } | AckEpoch { .. } | Ack(_) | Forward(_))
+                | Message::ToFollower(_, NewEpoch(_) | Sync { .. } | Proposal { .. } | Commit(_))
+        )
+    }
+}
+
+impl Vote {
+    pub fn names(&self, id: ServerId) -> bool {
+        self.candidate.is_some_and(|candidate| candidate.id == id)
+    }
+}
+
+impl Allegiance {
+    pub fn cluster(self) -> Option<ClusterId> {
+        match self {
+            Allegiance::Unfounded => None,
+            Allegiance::Tentative(cluster) | Allegiance::Bound(cluster) => Some(cluster),
+        }
+    }
+}
+
+impl History {
+    pub fn last(&self) -> Zxid {
+        self.tails.last().copied().unwrap_or(self.committed)
+    }
+}

@@ -1,0 +1,51 @@
+//! The latest vote from each peer that is not down.
+
+use std::collections::BTreeMap;
+
+use super::{Time, Vote};
+use crate::model::ServerId;
+
+pub(super) struct Peers {
+    own_id: ServerId,
+    heard: BTreeMap<ServerId, (Vote, Time)>,
+}
+
+impl Peers {
+    pub fn new(own_id: ServerId) -> Peers {
+        Peers { own_id, heard: BTreeMap::new() }
+    }
+
+    /// Returns whether the peer had been down.
+    pub fn record(&mut self, peer: ServerId, vote: Vote, now: Time) -> bool {
+        self.heard.insert(peer, (vote, now)).is_none()
+    }
+
+    pub fn forget(&mut self, peer: ServerId) {
+        self.heard.remove(&peer);
+    }
+
+    pub fn forget_those_silent_since(&mut self, then: Time) {
+        self.heard.retain(|_, (_, at)| *at >= then);
+    }
+
+    pub fn vote(&self, peer: ServerId) -> Option<&Vote> {
+        self.heard.get(&peer).map(|(vote, _)| vote)
+    }
+
+    pub fn heard_at(&self, peer: ServerId) -> Option<Time> {
+        self.heard.get(&peer).map(|&(_, at)| at)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (ServerId, &Vote)> {
+        self.heard.iter().map(|(&peer, (vote, _))| (peer, vote))
+    }
+
+    /// The peer's vote, if the link to it works both ways.
+    pub fn reachable(&self, peer: ServerId) -> Option<&Vote> {
+        self.vote(peer).filter(|vote| vote.hears.contains(&self.own_id))
+    }
+
+    pub fn all_reachable(&self) -> impl Iterator<Item = (ServerId, &Vote)> {
+        self.all().filter(|(_, vote)| vote.hears.contains(&self.own_id))
+    }
+}
