@@ -39,4 +39,7 @@ pub mod storage;
 pub mod tls;
 
 #[cfg(feature = "server")]
+pub mod takeover;
+
+#[cfg(feature = "server")]
 pub mod zab;

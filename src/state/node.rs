@@ -75,15 +75,14 @@ struct Family {
 impl NodeRecord {
     /// A node as it is when just created.
     pub fn new(path: Path, data: Data, acl: Acl, tenure: Tenure, zxid: Zxid, time_ms: i64) -> NodeRecord {
-        let stamps = Stamps {
-            czxid: zxid,
-            mzxid: zxid,
-            ctime_ms: time_ms,
-            mtime_ms: time_ms,
-            version: 0,
-            aversion: 0,
-        };
+        let stamps = Stamps::at_creation(zxid, time_ms);
         NodeRecord { path, data, acl, tenure, stamps, pzxid: zxid, children_created: 0 }
+    }
+}
+
+impl Stamps {
+    pub fn at_creation(zxid: Zxid, time_ms: i64) -> Stamps {
+        Stamps { czxid: zxid, mzxid: zxid, ctime_ms: time_ms, mtime_ms: time_ms, version: 0, aversion: 0 }
     }
 }
 

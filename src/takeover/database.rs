@@ -1,0 +1,233 @@
+//! ZooKeeper's data in its own terms, while the log is replayed over a snapshot.
+//!
+//! The snapshot may already show any of the logged effects, so each is applied in a way that ends the
+//! same either way. A create replaces the node, since all that later happened to it is still to be
+//! replayed. A parent's counters only rise. An effect on a missing node is dropped, since that node's
+//! delete is still to come. In between, the nodes need not form a tree, and so they are kept flat.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bytes::Bytes;
+use tracing::warn;
+
+use super::txn::{Effect, Txn};
+use crate::{
+    model::{Acl, Data, Password, Path, SessionId, Zxid},
+    state::{Builder, CONFIG_NODE, MAX_TTL_MS, NodeRecord, Record, Stamps, State, Tenure},
+};
+
+/// The owner that marks a container.
+pub(super) const CONTAINER_OWNER: u64 = 1 << 63;
+/// The owner that marks a TTL node, which has the time to live in its low 40 bits.
+pub(super) const TTL_OWNER: u64 = 0xff << 56;
+
+pub(super) struct Znode {
+    pub data: Data,
+    /// `None` if it came into use after the snapshot's table was written, in which case the log has it.
+    pub acl: Option<Acl>,
+    pub stamps: Stamps,
+    pub children_created: u32,
+    pub owner: u64,
+    pub pzxid: Zxid,
+}
+
+pub(super) struct Database {
+    /// Every write through this one is included.
+    pub zxid: Zxid,
+    /// Each with its timeout in milliseconds.
+    sessions: BTreeMap<u64, i32>,
+    nodes: HashMap<String, Znode>,
+    /// For each owner, its nodes, along with some paths that are no longer its own.
+    owned: HashMap<u64, Vec<String>>,
+    /// The digest that the last replayed write carried.
+    expected_digest: Option<u64>,
+}
+
+impl Database {
+    pub fn new(zxid: Zxid, sessions: Vec<(u64, i32)>) -> Database {
+        let sessions = sessions.into_iter().collect();
+        Database { zxid, sessions, nodes: HashMap::new(), owned: HashMap::new(), expected_digest: None }
+    }
+
+    /// The data of a ZooKeeper that has had no write.
+    pub fn empty() -> Database {
+        let mut database = Database::new(Zxid::ZERO, Vec::new());
+        database.add_system_nodes();
+        database
+    }
+
+    pub fn insert(&mut self, path: String, node: Znode) {
+        if node.owner != 0 {
+            self.owned.entry(node.owner).or_default().push(path.clone());
+        }
+        self.nodes.insert(path, node);
+    }
+
+    /// The latest write of which any node shows a trace.
+    pub fn horizon(&self) -> Zxid {
+        let nodes = self.nodes.iter().filter(|(path, _)| *path != CONFIG_NODE);
+        nodes.map(|(_, node)| node.stamps.mzxid.max(node.pzxid)).max().unwrap_or_default()
+    }
+
+    pub fn apply(&mut self, txn: Txn) {
+        (self.zxid, self.expected_digest) = (txn.zxid, txn.digest);
+        for effect in txn.effects {
+            self.apply_effect(effect, txn.session, txn.time_ms);
+        }
+    }
+
+    fn apply_effect(&mut self, effect: Effect, session: u64, time_ms: i64) -> Option<()> {
+        let zxid = self.zxid;
+        match effect {
+            Effect::Create { path, data, acl, owner, siblings_created } => {
+                let parent = self.touch_parent(&path)?;
+                parent.children_created = parent.children_created.max(siblings_created);
+                let stamps = Stamps::at_creation(zxid, time_ms);
+                self.insert(
+                    path,
+                    Znode { data, acl: Some(acl), stamps, children_created: 0, owner, pzxid: zxid },
+                );
+            }
+            Effect::Delete { path } => self.delete(&path),
+            Effect::SetData { path, data, version } => {
+                let node = self.nodes.get_mut(&path)?;
+                (node.data, node.stamps) =
+                    (data, Stamps { mzxid: zxid, mtime_ms: time_ms, version, ..node.stamps });
+            }
+            Effect::SetAcl { path, acl, aversion } => {
+                let node = self.nodes.get_mut(&path)?;
+                (node.acl, node.stamps.aversion) = (Some(acl), aversion);
+            }
+            Effect::OpenSession { timeout_ms } => _ = self.sessions.insert(session, timeout_ms),
+            Effect::CloseSession => {
+                self.sessions.remove(&session);
+                for path in self.owned.remove(&session)? {
+                    if self.nodes.get(&path).is_some_and(|node| node.owner == session) {
+                        self.delete(&path);
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn delete(&mut self, path: &str) {
+        self.touch_parent(path);
+        self.nodes.remove(path);
+    }
+
+    /// Records on the parent of `path` that the current write created or deleted a child.
+    fn touch_parent(&mut self, path: &str) -> Option<&mut Znode> {
+        let parent = self.nodes.get_mut(&path[..path.rfind('/')?.max(1)])?;
+        parent.pzxid = parent.pzxid.max(self.zxid);
+        Some(parent)
+    }
+
+    /// Compares the nodes with ZooKeeper's own digest of them, and says how that went. A mismatch is
+    /// not an error, because ZooKeeper itself only reports one and goes on serving those same nodes.
+    pub fn digest_check(&self) -> &'static str {
+        let Some(expected) = self.expected_digest else { return "absent" };
+        let covered = self.nodes.iter().filter(|(path, _)| !path.starts_with("/zookeeper/"));
+        if covered.map(|(path, node)| u64::from(node.digest(path))).sum::<u64>() == expected {
+            return "matches";
+        }
+        warn!(
+            "ZooKeeper's data does not match the digest in its log; this member may have diverged from the others"
+        );
+        "differs"
+    }
+
+    pub fn into_state(mut self) -> Result<State, String> {
+        // Each member writes this node by itself, with its own clock. We publish our own roster there.
+        if let Some(config) = self.nodes.get_mut(CONFIG_NODE) {
+            (config.data, config.stamps) = (Some(Bytes::new()), Stamps::default());
+        }
+        self.add_system_nodes();
+        let mut builder = Builder::default();
+        let mut add = |record| builder.add(record).map_err(|error| error.to_string());
+        for (&id, &timeout_ms) in &self.sessions {
+            let (password, timeout_ms) = (password(id), timeout_ms.max(0) as u32);
+            add(Record::Session {
+                id: SessionId(id),
+                password,
+                timeout_ms,
+                generation: Zxid::ZERO,
+                forgotten: 0,
+            })?;
+        }
+        let mut nodes: Vec<_> = self.nodes.into_iter().collect();
+        nodes.sort_by_cached_key(|(path, _)| path.replace('/', "\0"));
+        // The last node added. Any node's parent is that one or one of its ancestors.
+        let mut last = Path::root();
+        for (path, node) in nodes {
+            let path = Path::new(&path).map_err(|error| error.to_string())?;
+            let has_parent = path.parent().is_none_or(|parent| last.is_within(&parent));
+            let Some(tenure) = tenure(node.owner, &self.sessions).filter(|_| has_parent) else {
+                warn!(%path, "leaving out a node whose session or parent is gone, as ZooKeeper would");
+                continue;
+            };
+            last = path.clone();
+            add(Record::Node(node.into_record(path, tenure)?))?;
+        }
+        builder.finish().map_err(|error| error.to_string())
+    }
+
+    /// Adds those that are missing. ZooKeeper 3.4 has no config node.
+    fn add_system_nodes(&mut self) {
+        for record in State::default().records() {
+            if let Record::Node(NodeRecord { path, data, acl, stamps, pzxid, .. }) = record {
+                let node = Znode { data, acl: Some(acl), stamps, children_created: 0, owner: 0, pzxid };
+                self.nodes.entry(path.to_string()).or_insert(node);
+            }
+        }
+    }
+}
+
+impl Znode {
+    fn into_record(self, path: Path, tenure: Tenure) -> Result<NodeRecord, String> {
+        let Znode { data, acl, stamps, children_created, pzxid, .. } = self;
+        let acl = acl.ok_or_else(|| format!("the ACL of {path} is in neither the snapshot nor the log"))?;
+        // ZooKeeper reads an empty ACL as no restriction.
+        let acl = if acl.grants().is_empty() { Acl::default() } else { acl };
+        Ok(NodeRecord { path, data, acl, tenure, stamps, pzxid, children_created: children_created.into() })
+    }
+
+    /// This node's term in ZooKeeper's digest.
+    fn digest(&self, path: &str) -> u32 {
+        let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = self.stamps;
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(path.trim_end_matches('/').as_bytes());
+        crc.update(self.data.as_deref().unwrap_or_default());
+        let longs = [czxid.0, mzxid.0, self.pzxid.0, ctime_ms as u64, mtime_ms as u64];
+        crc.update(longs.map(u64::to_be_bytes).as_flattened());
+        crc.update([version, self.children_created as i32, aversion].map(i32::to_be_bytes).as_flattened());
+        crc.update(&self.owner.to_be_bytes());
+        crc.finalize()
+    }
+}
+
+/// What a node's owner field means, or `None` if it names a session that has ended.
+fn tenure(owner: u64, sessions: &BTreeMap<u64, i32>) -> Option<Tenure> {
+    match (owner & !MAX_TTL_MS, owner & MAX_TTL_MS) {
+        (0, 0) => Some(Tenure::Persistent),
+        // The ids of sessions on servers 128 and 255 start as the marks below do.
+        _ if sessions.contains_key(&owner) => Some(Tenure::Ephemeral(SessionId(owner))),
+        (CONTAINER_OWNER, 0) => Some(Tenure::Container),
+        // Release 3.5.3 marked TTL nodes with the container's bit.
+        (TTL_OWNER | CONTAINER_OWNER, ms) => Some(Tenure::Ttl { ms }),
+        _ => None,
+    }
+}
+
+/// ZooKeeper stores no passwords. It derives each from the session's id, with `java.util.Random`.
+fn password(session: u64) -> Password {
+    const SALT: u64 = 0xb341_5c00;
+    const MULTIPLIER: u64 = 0x5_deec_e66d;
+    let mut seed = session ^ SALT ^ MULTIPLIER;
+    let mut bytes = [0; 16];
+    for word in bytes.as_chunks_mut().0 {
+        seed = seed.wrapping_mul(MULTIPLIER).wrapping_add(11);
+        *word = ((seed >> 16) as u32).to_le_bytes();
+    }
+    Password(bytes)
+}

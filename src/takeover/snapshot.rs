@@ -1,0 +1,103 @@
+//! ZooKeeper's snapshot files.
+//!
+//! One holds a header, the sessions, a table of ACLs, and the nodes, which end at the path `/` (the
+//! root's own path is empty). Then comes a seal: the Adler-32 of all before it, and `/` again. Later
+//! releases append further sealed sections, which say nothing that the nodes do not.
+
+use std::{collections::HashMap, io, io::Read, path::Path};
+
+use adler2::adler32_slice;
+use flate2::read::GzDecoder;
+
+use super::{
+    Damage,
+    database::{Database, Znode},
+    txn,
+};
+use crate::{
+    jute::{Malformed, Reader},
+    model::{Acl, Zxid},
+    state::Stamps,
+};
+
+/// The magic number and the format version.
+const MAGIC: &[u8] = b"ZKSN\0\0\0\x02";
+/// The string `/`.
+const END: &[u8] = b"\0\0\0\x01/";
+/// The id of the open ACL, which the table need not hold.
+const OPEN_ACL: i64 = -1;
+
+/// The contents of the snapshot file at `path`, or `None` if it was never finished.
+pub(super) fn read(path: &Path, file: Vec<u8>, zxid: Zxid) -> Result<Option<Database>, Damage> {
+    let bytes = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("gz") => gunzip(&file),
+        Some("snappy") => unsnap(&file),
+        _ => Ok(file),
+    };
+    let bytes = match bytes {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
+        bytes => bytes.map_err(|error| Damage(format!("it does not decompress ({error})")))?,
+    };
+    let Some((sealed, checksum)) = bytes.strip_suffix(END).and_then(|bytes| bytes.split_last_chunk()) else {
+        return Ok(None);
+    };
+    let mut reader = Reader(&bytes);
+    let database = parse(&mut reader, zxid);
+    if u64::from_be_bytes(*checksum) == u64::from(adler32_slice(sealed)) {
+        return database.map(Some);
+    }
+    let stops_before_seal = database.is_ok() && reader.0.is_empty();
+    if stops_before_seal { Ok(None) } else { Err(Damage("it fails its checksum".into())) }
+}
+
+fn parse(reader: &mut Reader, zxid: Zxid) -> Result<Database, Damage> {
+    reader.0 =
+        reader.0.strip_prefix(MAGIC).ok_or_else(|| Damage("it does not start as a snapshot does".into()))?;
+    let _database_id = reader.long()?;
+    let sessions = reader.list(|reader| Ok((reader.long()? as u64, reader.int()?)))?;
+    let mut acls: HashMap<_, _> =
+        reader.list(|reader| Ok((reader.long()?, reader.acl()?)))?.into_iter().collect();
+    acls.insert(OPEN_ACL, Acl::default());
+
+    let mut database = Database::new(zxid, sessions);
+    loop {
+        match &*reader.string()? {
+            "/" => return Ok(database),
+            "" => database.insert("/".into(), node(reader, &acls)?),
+            path => database.insert(path.into(), node(reader, &acls)?),
+        }
+    }
+}
+
+fn node(reader: &mut Reader, acls: &HashMap<i64, Acl>) -> Result<Znode, Malformed> {
+    let (data, acl) = (txn::data(reader)?, acls.get(&reader.long()?).cloned());
+    let (czxid, mzxid, ctime_ms, mtime_ms) = (reader.zxid()?, reader.zxid()?, reader.long()?, reader.long()?);
+    let (version, children_created, aversion) = (reader.int()?, reader.int()? as u32, reader.int()?);
+    let stamps = Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion };
+    Ok(Znode { data, acl, stamps, children_created, owner: reader.long()? as u64, pzxid: reader.zxid()? })
+}
+
+fn gunzip(file: &[u8]) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(file).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Undoes the framing of the snappy-java library: a header of 16 bytes, then each block as a buffer.
+fn unsnap(file: &[u8]) -> io::Result<Vec<u8>> {
+    /// Snappy's densest instruction gives 64 bytes for 3.
+    const MAX_RATIO: usize = 22;
+    let (header, blocks) = file.split_at_checked(16).ok_or(io::ErrorKind::UnexpectedEof)?;
+    if !header.starts_with(b"\x82SNAPPY\0") {
+        return Err(io::Error::other("its header is not snappy's"));
+    }
+    let (mut reader, mut bytes) = (Reader(blocks), Vec::new());
+    while !reader.0.is_empty() {
+        let block = reader.buffer().ok().flatten().ok_or(io::ErrorKind::UnexpectedEof)?;
+        if snap::raw::decompress_len(block)? > block.len() * MAX_RATIO {
+            return Err(io::Error::other("a block declares more than it can hold"));
+        }
+        bytes.extend(snap::raw::Decoder::new().decompress_vec(block)?);
+    }
+    Ok(bytes)
+}
