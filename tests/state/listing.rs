@@ -1,0 +1,88 @@
+//! Listing children and subtrees, and finding the head of a queue.
+
+use zabra::{
+    model::{Error, Perms, Scope},
+    state::{Answer, Read, Subtree},
+};
+
+use crate::world::*;
+
+fn subtree(world: &World, at: &str) -> Subtree {
+    match world.read(Read::Subtree(path(at))) {
+        Ok(Answer::Subtree(subtree)) => subtree,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn walk(subtree: &Subtree, scope: Scope, after: Option<&str>) -> Vec<String> {
+    subtree.walk(scope, after.map(path).as_ref()).map(|entry| entry.path.to_string()).collect()
+}
+
+/// In the order of a walk, which is not that of the paths as text.
+const NODES: [&str; 6] = ["/t", "/t/a", "/t/a/x", "/t/a/x/y", "/t/a-b", "/t/c"];
+
+#[test]
+fn a_view_does_not_change_when_the_tree_does() {
+    let mut world = World::with(&NODES);
+    let view = subtree(&world, "/t");
+    world.op(delete_all("/t")).unwrap();
+    assert_eq!(view.descendants(), 5);
+    assert_eq!(view.children(None).collect::<Vec<_>>(), ["a", "a-b", "c"]);
+    assert_eq!(view.children(Some("a")).collect::<Vec<_>>(), ["a-b", "c"]);
+    assert_eq!(walk(&view, Scope::Subtree, None), NODES);
+    assert_eq!(walk(&view, Scope::Children, None), ["/t", "/t/a", "/t/a-b", "/t/c"]);
+    assert_eq!(walk(&view, Scope::Node, None), ["/t"]);
+}
+
+#[test]
+fn a_walk_resumes_after_any_path_whether_or_not_it_exists() {
+    let view = subtree(&World::with(&NODES), "/t");
+    for (index, after) in NODES.into_iter().enumerate() {
+        assert_eq!(walk(&view, Scope::Subtree, Some(after)), NODES[index + 1..]);
+    }
+    for (after, skipped) in
+        [("/", 0), ("/s", 0), ("/t/a/gone/deep", 2), ("/t/a/z", 4), ("/t/b", 5), ("/u", 6)]
+    {
+        assert_eq!(walk(&view, Scope::Subtree, Some(after)), NODES[skipped..], "{after}");
+    }
+    assert_eq!(walk(&view, Scope::Children, Some("/t/a/gone")), ["/t/a-b", "/t/c"]);
+    assert!(walk(&view, Scope::Node, Some("/t")).is_empty());
+}
+
+#[test]
+fn a_walk_shows_nothing_that_a_read_would_not() {
+    let mut world = World::with(&["/t"]);
+    world.op(guarded("/t/secret", &[("world:anyone", Perms::CREATE)])).unwrap();
+    world.op(create("/t/secret/open")).unwrap();
+    world.op(guarded("/t/shown", &[("world:anyone", Perms::READ), ("digest:ann:hash", Perms::ALL)])).unwrap();
+    let view = subtree(&world, "/t");
+
+    let mut entries = view.walk(Scope::Subtree, None);
+    let shown = entries.nth(1).unwrap();
+    assert_eq!((shown.path.as_str(), entries.next(), entries.hidden()), ("/t/shown", None, 1));
+    assert_eq!(shown.acl, acl(&[("world:anyone", Perms::READ), ("digest:ann:x", Perms::ALL)]));
+    for after in ["/t/secret", "/t/secret/a"] {
+        assert_eq!(walk(&view, Scope::Subtree, Some(after)), ["/t/shown"]);
+    }
+}
+
+#[test]
+fn each_of_several_reads_fails_alone() {
+    let reads = Read::Multi(vec![Read::Stat(path("/x")), Read::Stat(path("/"))]);
+    let Ok(Answer::Multi(answers)) = World::default().read(reads) else { panic!() };
+    assert!(matches!(answers[..], [Err(Error::NoNode(_)), Ok(Answer::Stat(_))]));
+}
+
+#[test]
+fn the_first_ticket_is_the_lowest_with_the_same_prefix() {
+    let mut world =
+        World::with(&["/q", "/q/a0000000000", "/q/t", "/q/t0", "/q/t00000000000", "/q/t000000000x"]);
+    let [first, second] = [(); 2].map(|()| world.made(sequential("/q/t")));
+    let head = |world: &World| world.state.first_ticket(&path(&second));
+    assert_eq!(head(&world), Some((path(&first), world.stat(&first))));
+    world.op(delete(&second)).unwrap();
+    assert_eq!(head(&world), Some((path(&first), world.stat(&first))));
+    world.op(delete(&first)).unwrap();
+    assert_eq!(head(&world), None);
+    assert_eq!(world.state.first_ticket(&path("/q/t")), None);
+}

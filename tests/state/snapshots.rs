@@ -1,0 +1,114 @@
+//! What a snapshot and the digest cover, and what the builder refuses.
+
+use zabra::{
+    model::{Password, Perms, SessionId, Zxid},
+    state::{Command, NodeRecord, Record, RetryKey, Summary, Tenure},
+};
+
+use crate::world::*;
+
+/// Has a session, `/a`, and that session's `/a/e`.
+fn sample() -> World {
+    let mut world = World::with(&["/a"]);
+    world.open_session();
+    world.retry(Some(RetryKey::RequestId("r".into())), Command::Op(ephemeral("/a/e"))).unwrap();
+    world
+        .retry(Some(RetryKey::Sequence { number: 1, answered: 0 }), Command::Op(set("/a/e", "abc")))
+        .unwrap();
+    world
+}
+
+fn is_node(record: &Record, at: &str) -> bool {
+    matches!(record, Record::Node(node) if node.path.as_str() == at)
+}
+
+#[test]
+fn a_snapshot_stays_at_its_zxid_while_writes_go_on() {
+    let mut world = sample();
+    let image = world.state.clone();
+    let expected: Vec<_> = image.records().collect();
+    let mut writes =
+        [Command::Multi(vec![create("/b"), set("/a", "new")]), Command::CloseSession].into_iter();
+    let meanwhile = |_: &Record| writes.next().into_iter().for_each(|write| _ = world.run(write).unwrap());
+    assert_eq!(image.records().inspect(meanwhile).collect::<Vec<_>>(), expected);
+    assert_ne!(world.state, image);
+}
+
+#[test]
+fn the_digest_covers_every_field_of_nodes_and_sessions() {
+    let state = sample().state;
+    let digest_after = |edit: &dyn Fn(&mut Record)| {
+        let mut records: Vec<_> = state.records().collect();
+        records.iter_mut().for_each(edit);
+        build(records).unwrap().digest()
+    };
+    assert_eq!(digest_after(&|_| ()), state.digest());
+
+    let edits: [fn(&mut NodeRecord); 12] = [
+        |node| node.path = path("/a/f"),
+        |node| node.data = bytes("abd"),
+        |node| node.acl = acl(&[("world:anyone", Perms::READ)]),
+        |node| node.tenure = Tenure::Container,
+        |node| node.stamps.czxid = Zxid(99),
+        |node| node.stamps.mzxid = Zxid(99),
+        |node| node.stamps.ctime_ms = 99,
+        |node| node.stamps.mtime_ms = 99,
+        |node| node.stamps.version = 99,
+        |node| node.stamps.aversion = 99,
+        |node| node.pzxid = Zxid(99),
+        |node| node.children_created = 99,
+    ];
+    for (index, edit) in edits.into_iter().enumerate() {
+        let digest = digest_after(&|record| match record {
+            Record::Node(node) if node.path.as_str() == "/a/e" => edit(node),
+            _ => {}
+        });
+        assert_ne!(digest, state.digest(), "edit {index}");
+    }
+    for field in 0..3 {
+        let digest = digest_after(&|record| match (record, field) {
+            (Record::Session { password, .. }, 0) => *password = Password([9; 16]),
+            (Record::Session { timeout_ms, .. }, 1) => *timeout_ms = 99,
+            (Record::Session { generation, .. }, 2) => *generation = Zxid(99),
+            _ => {}
+        });
+        assert_ne!(digest, state.digest(), "field {field}");
+    }
+}
+
+#[test]
+fn records_that_no_history_could_produce_are_refused() {
+    let records: Vec<_> = sample().state.records().collect();
+    let without = |unwanted: &dyn Fn(&Record) -> bool| {
+        build(records.iter().filter(|record| !unwanted(record)).cloned()).unwrap_err()
+    };
+    assert_eq!(without(&|_| true), "there are no nodes");
+    assert_eq!(without(&|record| is_node(record, "/a")), "node /a/e does not follow its parent");
+    assert!(without(&|record| is_node(record, "/zookeeper/quota")).contains("system node"));
+    assert!(without(&|record| matches!(record, Record::Session { .. })).contains("out of place"));
+    let sessions = |record: &Record| matches!(record, Record::Session { .. } | Record::SessionResult { .. });
+    assert!(without(&sessions).contains("does not exist"));
+
+    for (index, record) in records.iter().enumerate().skip(1) {
+        let mut doubled = records.clone();
+        doubled.insert(index, record.clone());
+        assert!(build(doubled).is_err(), "{record:?}");
+    }
+
+    let mut records = records;
+    if let Some(Record::Node(parent)) = records.iter_mut().find(|record| is_node(record, "/a")) {
+        parent.tenure = Tenure::Ephemeral(SessionId(2));
+    }
+    assert_eq!(build(records).unwrap_err(), "node /a/e has an ephemeral parent");
+}
+
+#[test]
+fn a_restored_state_has_nothing_left_of_its_clients() {
+    let world = sample();
+    assert_eq!(world.state.summary(), Summary { nodes: 6, data_bytes: 3, sessions: 1, ephemerals: 1 });
+    let restored = world.state.clone().without_sessions();
+    assert_eq!(restored.summary(), Summary { nodes: 5, ..Summary::default() });
+    assert!(restored.records().all(|record| matches!(record, Record::Roster { .. } | Record::Node(_))));
+    assert_eq!(restored.peek(&path("/a")).unwrap().0.pzxid, world.stat("/a").pzxid);
+    assert_eq!(build(restored.records()).unwrap(), restored);
+}
