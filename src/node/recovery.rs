@@ -9,6 +9,7 @@ use crate::{
     config::Config,
     replica::Replica,
     storage::{self, Storage},
+    takeover,
     zab::Time,
 };
 
@@ -50,7 +51,11 @@ fn discard(config: &Config, cause: impl Display) -> Result<Life, Error> {
 }
 
 fn read(config: &Config) -> Result<Life, storage::Error> {
-    let (storage, recovered, state) = Storage::open(&disk_settings(config), || Ok(None))?;
+    let from_zookeeper = || {
+        let imported = takeover::import(&config.data_dir, &config.log_dir)?;
+        Ok(imported.map(|imported| (imported.image, imported.accepted)))
+    };
+    let (storage, recovered, state) = Storage::open(&disk_settings(config), from_zookeeper)?;
     let seed = getrandom::u64().expect("the operating system gives random bytes");
     let replica = Replica::new(super::settings(config), recovered, state, seed, Time::ZERO);
     Ok(Life { replica, storage, born: Instant::now() })
