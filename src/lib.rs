@@ -42,4 +42,6 @@ pub mod tls;
 pub mod takeover;
 
 #[cfg(feature = "server")]
+
+#[cfg(feature = "server")]
 pub mod zab;
