@@ -1,0 +1,181 @@
+"""Sends the same random requests to ZooKeeper and to zabra, and compares every reply and event.
+
+Zxids are compared by the step that made them, sessions by the order in which they were opened, and
+times not at all. What else may differ is marked "Difference", and listed in docs/zookeeper.md.
+Set SEEDS to run more of them.
+"""
+
+import os
+import random
+from base64 import b64encode
+from collections import Counter
+from hashlib import sha1
+
+from wire import Client, Long, Op, Stat, entries
+
+SEEDS = range(int(os.environ.get("SEEDS", 8)))
+STEPS = 1500
+# Difference: in ZooKeeper 3.8 one connection's watch modes overwrite each other. So the first two
+# clients keep to one-shot watches, and the others to one persistent mode each.
+WATCH_MODES = [None, None, 0, 1]
+WRITES = {Op.create, Op.create2, Op.createContainer, Op.createTTL, Op.delete, Op.setData, Op.setACL, Op.multi}
+LOGINS = ["ann:secret", "bob:hunter2"]
+OPEN = [(31, "world", "anyone")]
+
+
+def digest(login):
+    return f"{login.split(':')[0]}:{b64encode(sha1(login.encode()).digest()).decode()}"
+
+
+class Requests:
+    """Random requests on a tree so small that they keep meeting each other."""
+
+    def __init__(self, seed):
+        self.random, self.root, self.created = random.Random(seed), f"/seed{seed}", []
+
+    def rarely(self, chance=0.1):
+        return self.random.random() < chance
+
+    def path(self):
+        if self.created and self.rarely(0.4):
+            return self.random.choice(self.created[-12:])
+        return "/".join([self.root, *self.random.choices("abc", k=self.random.choice([1, 1, 2, 2, 3]))])
+
+    def any_path(self):
+        # Difference: we report an invalid path before an ACL's refusal. The root's ACL refuses nothing.
+        invalid = ["/", "/.", "/..", "//a", "/\x01", "/a\0", "/./a", "/\U0001f600", "/none/.."]
+        return self.root + self.random.choice(invalid) if self.rarely(0.03) else self.path()
+
+    def data(self):
+        return self.random.choice([None, b"", self.random.randbytes(self.random.randrange(1, 20))])
+
+    def version(self):
+        return self.random.choice([-1, -1, -1, -1, 0, 0, 1, 2, -2])
+
+    def acl(self, path):
+        if not self.rarely(0.2) or not path[len(self.root) + 1 :].replace("/", "x", 2).isalnum() or "//" in path:
+            return OPEN
+        ids = [("world", "anyone"), ("auth", ""), ("ip", "127.0.0.0/8"), ("ip", "10.0.0.1")]
+        ids += [("digest", digest(login)) for login in LOGINS]
+        ids += [("world", "ann"), ("digest", "ann"), ("ip", "here"), ("other", "x")] * self.rarely()
+        count = self.random.choice([0, 1, 2, 2, 3, 3, 3])
+        return [(self.random.choice([31, self.random.randrange(32)]), *self.random.choice(ids)) for _ in range(count)]
+
+    def create(self, in_multi=False):
+        path = self.any_path()
+        fields = path, self.data(), self.acl(path)
+        if self.rarely():
+            return Op.createTTL, *fields, self.random.choice([5, 6]), Long(self.random.choice([0, 10**9, 10**9]))
+        # Difference: ZooKeeper 3.8 answers create2 in a multi as if it were create.
+        op = Op.create if in_multi else self.random.choice([Op.create, Op.create2])
+        return op, *fields, self.random.choice([0] * 12 + [1, 1, 2, 3, 9])
+
+    def change(self, in_multi=False):
+        choices = [
+            self.create(in_multi),
+            (Op.delete, self.any_path(), self.version()),
+            (Op.setData, self.any_path(), self.data(), self.version()),
+            (Op.check, self.any_path(), self.version()) if in_multi else self.set_acl(),
+        ]
+        return self.random.choices(choices, [4, 4, 3, 1])[0]
+
+    def set_acl(self):
+        path = self.path()
+        return Op.setACL, path, self.acl(path), self.version()
+
+    def read(self, watch, ops=(Op.exists, Op.getData, Op.getChildren, Op.getChildren2)):
+        return self.random.choice(ops), self.any_path(), watch and self.rarely(0.7)
+
+    def next(self, mode):
+        some = range(self.random.randrange(5))
+        watch_type = self.random.choice([1, 2, 3]) if mode is None else 3
+        choices = [
+            (40, self.change()),
+            (10, (Op.multi, *entries(self.change(in_multi=True) for _ in some))),
+            (25, self.read(watch=mode is None)),
+            (3, (Op.multiRead, *entries(self.read(False, [Op.getData, Op.getChildren]) for _ in some))),
+            (6, (self.random.choice([Op.getACL, Op.getAllChildrenNumber, Op.sync]), self.any_path())),
+            (2, (Op.getEphemerals, self.path()[: self.random.randrange(len(self.root), 20)])),
+            (4, (self.random.choice([Op.checkWatches, Op.removeWatches]), self.path(), watch_type)),
+            (0 if mode is None else 8, (Op.addWatch, self.path(), mode)),
+            (2, (Op.auth, 0, "digest", self.random.choice(LOGINS))),
+            (1, (Op.whoAmI,)),
+            (1, (Op.closeSession,)),
+            (1, self.set_watches(mode)),
+        ]
+        return self.random.choices([request for _, request in choices], [weight for weight, _ in choices])[0]
+
+    def set_watches(self, mode):
+        """Its first field is how many writes ago the client left, which each side turns into a zxid."""
+        lists = [[self.path() for _ in range(3)] if kind == mode else [] for kind in (None, None, None, 0, 1)]
+        return Op.setWatches2, self.random.randrange(1, 30), *lists
+
+
+class Side:
+    """One server's clients, and what they see in terms that do not depend on the server."""
+
+    def __init__(self, server, root):
+        self.server, self.sessions, self.steps = server, {0: None}, {}
+        self.clients = [self.open() for _ in WATCH_MODES]
+        self.steps[self.clients[0].call(Op.create, root, b"", OPEN, 0).zxid] = -1
+
+    def open(self):
+        client = Client(self.server)
+        self.sessions[client.session] = len(self.sessions)
+        return client
+
+    def run(self, step, who, op, *fields):
+        if op == Op.setWatches2:
+            old = self.clients[who]
+            self.clients[who] = Client(self.server, old.session, old.password)
+            old.close()
+            fields = Long(list(self.steps)[-fields[0] :][0]), *fields[1:]
+        reply = self.clients[who].call(op, *fields)
+        failed = reply.error or (op == Op.multi and any(entry[0] == -1 for entry in reply.body))
+        if (op in WRITES and not failed) or op == Op.closeSession:
+            self.steps[reply.zxid] = step
+        if op == Op.closeSession:
+            self.clients[who].close()
+            self.clients[who] = self.open()
+        # A closing session's nodes go in no particular order.
+        events = [self.events(client, ordered=op != Op.closeSession) for client in self.clients]
+        return {"error": reply.error, "body": self.neutral(reply.body), "events": events}
+
+    def events(self, client, ordered):
+        client.ping()
+        events, client.events = client.events, []
+        return events if ordered else sorted(events)
+
+    def neutral(self, value):
+        if isinstance(value, Stat):
+            zxids = {field: self.steps[getattr(value, field)] for field in ("czxid", "mzxid", "pzxid")}
+            return value._replace(ctime=None, mtime=None, owner=self.sessions[value.owner], **zxids)
+        return [self.neutral(item) for item in value] if isinstance(value, list) else value
+
+    def close(self):
+        for client in self.clients:
+            client.call(Op.closeSession)
+            client.close()
+
+
+def test_zabra_answers_as_zookeeper_does(start_ensemble, zookeeper):
+    ensemble = start_ensemble("extendedTypesEnabled=true", "znode.container.checkIntervalMs=3600000")
+    seen = Counter()
+    for seed in SEEDS:
+        requests = Requests(seed)
+        theirs, ours = Side(zookeeper, requests.root), Side(ensemble.servers[seed % 3], requests.root)
+        for step in range(STEPS):
+            who = requests.random.randrange(len(WATCH_MODES))
+            request = requests.next(WATCH_MODES[who])
+            expected, found = theirs.run(step, who, *request), ours.run(step, who, *request)
+            assert found == expected, f"seed {seed}, step {step}, client {who}: {request}\n{found}\n{expected}"
+            if request[0] in (Op.create, Op.create2, Op.createTTL) and not expected["error"]:
+                requests.created.append(expected["body"][0])
+            seen.update([("error", expected["error"])])
+            seen.update(("event", event[0]) for events in expected["events"] for event in events)
+        theirs.close()
+        ours.close()
+
+    # The agreement means something only if the requests reached these cases.
+    errors = [("error", code) for code in (0, -8, -101, -102, -103, -108, -110, -111, -114, -121)]
+    assert [case for case in errors + [("event", kind) for kind in (1, 2, 3, 4)] if seen[case] < 10] == []
