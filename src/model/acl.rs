@@ -93,6 +93,9 @@ pub struct Acl(Option<Arc<[Grant]>>);
 static OPEN: [Grant; 1] = [Grant { identity: Identity::Anyone, perms: Perms::ALL }];
 
 impl Acl {
+    /// The default.
+    pub const OPEN: Acl = Acl(None);
+
     pub fn new(grants: Vec<Grant>) -> Acl {
         Acl((grants != OPEN).then(|| grants.into()))
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr, slice};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::MAX_ACL_ENTRIES;
+use super::{MAX_ACL_ENTRIES, limits::Implied};
 use crate::model::{Acl, Error, Grant, Identity, Path, Perms};
 
 /// What a server has established about a client. It travels with each write, so that every
@@ -47,13 +47,16 @@ impl Caller {
 
     /// The ACL to store when this caller asks for `acl`: valid, with `auth` replaced by the caller's
     /// logins, and each entry once, in its first place.
-    pub(super) fn resolve(&self, acl: &Acl) -> Result<Acl, Error> {
+    pub(super) fn resolve(&self, acl: &Acl, implied: &mut Implied) -> Result<Acl, Error> {
         if acl.is_open() {
             return Ok(Acl::default());
         }
         let (mut grants, mut seen) = (Vec::new(), BTreeSet::new());
         for grant in acl.grants() {
             for identity in self.expand(&grant.identity)? {
+                if grant.identity == Identity::Auth {
+                    implied.add(Implied::GRANT_BYTES + identity.parts().1.len())?;
+                }
                 if seen.insert((identity, grant.perms)) {
                     grants.push(Grant { identity: identity.clone(), perms: grant.perms });
                 }

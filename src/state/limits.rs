@@ -1,9 +1,14 @@
 //! The limits that `apply` enforces. They are constants, since every server must apply the same ones.
 
+use crate::model::Error;
+
 /// The most steps in a transaction, and the most reads in a multi-read.
 pub const MAX_STEPS: usize = 100_000;
 /// The most entries in an ACL, with `auth` expanded.
 pub const MAX_ACL_ENTRIES: usize = 1024;
+/// The most memory that one write may take for what it only implies: the entries that `auth` stands
+/// for, the parents that it creates, and the paths below a node that it deletes.
+pub const MAX_IMPLIED_BYTES: usize = 256 << 20;
 /// The most ephemeral nodes that one session owns. It bounds the time that its end takes.
 pub const MAX_EPHEMERALS: usize = 1_000_000;
 /// The longest time to live, which is ZooKeeper's: about 34 years.
@@ -25,3 +30,23 @@ pub const REQUEST_WINDOW_BYTES: usize = 64 << 20;
 pub const SESSION_WINDOW: usize = 8192;
 /// The memory for those results. The latest is kept whatever its size.
 pub const SESSION_WINDOW_BYTES: usize = 16 << 20;
+
+/// A write's running total against [`MAX_IMPLIED_BYTES`]. Without it, a small request could exhaust
+/// the memory of every server.
+#[derive(Default)]
+pub(super) struct Implied(usize);
+
+impl Implied {
+    /// Roughly what an ACL entry takes besides its id, and a new parent besides its path.
+    pub const GRANT_BYTES: usize = 64;
+    pub const PARENT_BYTES: usize = 1024;
+
+    pub fn add(&mut self, bytes: usize) -> Result<(), Error> {
+        self.0 += bytes;
+        if self.0 > MAX_IMPLIED_BYTES {
+            let what = "the size in bytes of the parents, descendants and ACL entries that the write implies";
+            return Err(Error::over_limit(what, MAX_IMPLIED_BYTES));
+        }
+        Ok(())
+    }
+}

@@ -50,18 +50,27 @@ pub(super) struct Usage {
     pub bytes: u64,
 }
 
+/// What few nodes need is boxed, to keep the rest small.
 #[derive(Clone, PartialEq)]
 pub(super) struct Node {
     /// A copy, so that a small value never keeps alive the large buffer that it arrived in.
     data: Option<Arc<[u8]>>,
-    acl: Acl,
-    pub tenure: Tenure,
+    /// `None` for those of [`PLAIN`], which most nodes have.
+    terms: Option<Box<Terms>>,
     pub stamps: Stamps,
     /// A hash of the path, ACL and data, kept so that a change to the stat need not read them again.
     fingerprint: u64,
     /// `None` for a node that has never had a child, as most have not.
     family: Option<Box<Family>>,
 }
+
+#[derive(Clone, PartialEq)]
+struct Terms {
+    acl: Acl,
+    tenure: Tenure,
+}
+
+static PLAIN: Terms = Terms { acl: Acl::OPEN, tenure: Tenure::Persistent };
 
 #[derive(Clone, Default, PartialEq)]
 struct Family {
@@ -120,6 +129,12 @@ impl Usage {
     }
 }
 
+impl Terms {
+    fn unless_plain(self) -> Option<Box<Terms>> {
+        (self != PLAIN).then(|| Box::new(self))
+    }
+}
+
 impl Node {
     /// The node that `record` describes, without its children.
     pub fn new(record: &NodeRecord) -> Node {
@@ -128,8 +143,7 @@ impl Node {
         let data = record.data.as_deref();
         Node {
             data: data.map(Arc::from),
-            acl: record.acl.clone(),
-            tenure,
+            terms: Terms { acl: record.acl.clone(), tenure }.unless_plain(),
             stamps,
             fingerprint: fingerprint(record.path.as_str(), &record.acl, data),
             family: was_parent.then(|| Box::new(Family { created, pzxid, ..Family::default() })),
@@ -140,8 +154,8 @@ impl Node {
         NodeRecord {
             path,
             data: self.data(),
-            acl: self.acl.clone(),
-            tenure: self.tenure,
+            acl: self.acl().clone(),
+            tenure: self.tenure(),
             stamps: self.stamps,
             pzxid: self.pzxid(),
             children_created: self.children_created(),
@@ -158,7 +172,11 @@ impl Node {
     }
 
     pub fn acl(&self) -> &Acl {
-        &self.acl
+        &self.terms().acl
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        self.terms().tenure
     }
 
     pub fn stat(&self) -> Stat {
@@ -174,7 +192,7 @@ impl Node {
             // Every child ever created counts twice, unless it has yet to be deleted.
             cversion: (self.children_created() as u32).wrapping_mul(2).wrapping_sub(num_children) as i32,
             aversion,
-            ephemeral_owner: self.tenure.owner(),
+            ephemeral_owner: self.tenure().owner(),
             data_length: self.bytes().unwrap_or_default().len() as u32,
             num_children,
         }
@@ -214,7 +232,7 @@ impl Node {
 
     /// The time from which a sweep deletes it, if nothing changes.
     pub fn due_ms(&self) -> Option<i64> {
-        let due = match self.tenure {
+        let due = match self.tenure() {
             Tenure::Container if self.children_created() > 0 => i64::MIN,
             Tenure::Ttl { ms } => self.stamps.mtime_ms.saturating_add_unsigned(ms).saturating_add(1),
             _ => return None,
@@ -225,7 +243,7 @@ impl Node {
     /// This node's term in the state's digest.
     pub fn digest(&self) -> u64 {
         let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = self.stamps;
-        let (kind, detail) = match self.tenure {
+        let (kind, detail) = match self.tenure() {
             Tenure::Persistent => (0, 0),
             Tenure::Ephemeral(owner) => (1, owner.0),
             Tenure::Container => (2, 0),
@@ -249,12 +267,12 @@ impl Node {
 
     pub fn replace_data(&mut self, path: &str, data: Option<&[u8]>) {
         self.data = data.map(Arc::from);
-        self.fingerprint = fingerprint(path, &self.acl, data);
+        self.fingerprint = fingerprint(path, self.acl(), data);
     }
 
     pub fn replace_acl(&mut self, path: &str, acl: Acl) {
         self.fingerprint = fingerprint(path, &acl, self.bytes());
-        self.acl = acl;
+        self.terms = Terms { acl, tenure: self.tenure() }.unless_plain();
     }
 
     /// Attaches a child without recording that as a write. Returns whether the name was free.
@@ -291,6 +309,10 @@ impl Node {
         Arc::make_mut(family.children.get_mut(name).expect("the path was checked to exist"))
     }
 
+    fn terms(&self) -> &Terms {
+        self.terms.as_deref().unwrap_or(&PLAIN)
+    }
+
     fn family(&mut self) -> &mut Family {
         self.family.get_or_insert_with(|| Box::new(Family { pzxid: self.stamps.czxid, ..Family::default() }))
     }
@@ -303,3 +325,5 @@ fn fingerprint(path: &str, acl: &Acl, data: Option<&[u8]>) -> u64 {
     }
     data.map_or(hash, |data| xxh3_64_with_seed(data, hash))
 }
+
+const _: () = assert!(size_of::<Node>() <= 80, "a million nodes pay for every byte");

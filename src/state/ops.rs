@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::{
     CONFIG_NODE, Caller, MAX_EPHEMERALS, MAX_STEPS, MAX_TTL_MS, QUOTA_NODE, SEQUENCE_END,
+    limits::Implied,
     node::{Node, Tenure, Usage},
     quota,
     subtree::pre_order,
@@ -30,7 +31,7 @@ impl Writer<'_> {
             Op::Set { path, data, version } => self.set(caller, path, data, version),
             Op::Delete { path, version, recursive } => self.delete(caller, path, version, recursive),
             Op::SetAcl { path, acl, version } => {
-                let acl = caller.resolve(&acl)?;
+                let acl = caller.resolve(&acl, &mut self.implied)?;
                 let node = self.tree.permitted(caller, Perms::ADMIN, &path)?;
                 check_version(&path, version, node.stamps.aversion)?;
                 Ok(OpResult::Updated(self.set_acl(&path, acl)))
@@ -59,7 +60,7 @@ impl Writer<'_> {
         if next > SEQUENCE_END {
             return Err(Error::over_limit("the sequence number", SEQUENCE_END as usize));
         }
-        if self.tree.permitted(caller, Perms::ADMIN, &path)?.tenure.owner().is_some() {
+        if self.tree.permitted(caller, Perms::ADMIN, &path)?.tenure().owner().is_some() {
             return Err(Error::EphemeralParent(path));
         }
         self.tree.edit(path.as_str(), |node| node.raise_children_created(next.into()));
@@ -69,13 +70,14 @@ impl Writer<'_> {
     fn create(&mut self, author: Author, create: Create) -> Result<OpResult, Error> {
         let Create { path, data, acl, lifetime, sequential, parents } = create;
         let tenure = self.tenure(lifetime, author.session)?;
-        let acl = author.caller.resolve(&acl)?;
+        let acl = author.caller.resolve(&acl, &mut self.implied)?;
         let ancestors = path.lineage().skip(1).filter(|_| parents);
         let missing: Vec<Path> =
             ancestors.take_while(|path| self.tree.get(path).is_none()).map(known).collect();
         if missing.is_empty() {
             return self.create_child(author.caller, path, sequential, data, acl, tenure);
         }
+        self.implied.add(missing.iter().map(|path| Implied::PARENT_BYTES + path.as_str().len()).sum())?;
         self.atomically(|writer| {
             for ancestor in missing.into_iter().rev() {
                 let empty = Some(Bytes::new());
@@ -132,7 +134,7 @@ impl Writer<'_> {
         if parent.child(child.name()).is_some() {
             return Err(Error::NodeExists(child));
         }
-        if parent.tenure.owner().is_some() {
+        if parent.tenure().owner().is_some() {
             return Err(Error::EphemeralParent(known(parent_path)));
         }
         quota::check(self.tree, &child, Usage::of(1, data.as_deref()))?;
@@ -189,6 +191,7 @@ impl Writer<'_> {
                 caller.require(Perms::DELETE, node.acl(), path.as_str())?;
                 caller.require(Perms::READ, node.acl(), path.as_str())?;
             }
+            self.implied.add(path.as_str().len())?;
             doomed.push(path);
         }
         let nodes = doomed.len() as u64;

@@ -153,7 +153,7 @@ impl Builder {
         self.ledger.enter("/", &root);
         let mut tree = Tree::new(root, self.ledger);
         for path in PERMANENT {
-            let is_sound = tree.get(path).is_some_and(|node| node.tenure == Tenure::Persistent);
+            let is_sound = tree.get(path).is_some_and(|node| node.tenure() == Tenure::Persistent);
             ensure(is_sound, || format!("the system node {path} is missing or not persistent"))?;
         }
         quota::refresh_all(&mut tree);
@@ -172,7 +172,7 @@ impl Builder {
                 let place = self.open.iter().rposition(|(open, _)| open.as_str() == parent);
                 let place =
                     place.ok_or_else(|| BadSnapshot(format!("node {path} does not follow its parent")))?;
-                let may_have_children = self.open[place].1.tenure.owner().is_none();
+                let may_have_children = self.open[place].1.tenure().owner().is_none();
                 ensure(may_have_children, || format!("node {path} has an ephemeral parent"))?;
                 self.close_down_to(place + 1)?;
             }

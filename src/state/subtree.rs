@@ -124,7 +124,7 @@ impl Iterator for Walk {
                     data: node.data(),
                     stat: node.stat(),
                     acl: self.caller.view(node.acl()),
-                    lifetime: node.tenure.lifetime(),
+                    lifetime: node.tenure().lifetime(),
                     next_sequence: node.children_created().min(SEQUENCE_END.into()) as u32,
                 });
             }

@@ -40,7 +40,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn enter(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_add(node.digest());
-        self.ephemerals += u64::from(node.tenure.owner().is_some());
+        self.ephemerals += u64::from(node.tenure().owner().is_some());
         if let Some(due_ms) = node.due_ms() {
             self.due.insert((due_ms, known(path)));
         }
@@ -48,7 +48,7 @@ impl Ledger {
 
     fn withdraw(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_sub(node.digest());
-        self.ephemerals -= u64::from(node.tenure.owner().is_some());
+        self.ephemerals -= u64::from(node.tenure().owner().is_some());
         if let Some(due_ms) = node.due_ms() {
             self.due.remove(&(due_ms, known(path)));
         }

@@ -5,6 +5,7 @@
 
 use super::{
     Change, MAX_SWEPT, State,
+    limits::Implied,
     node::{Node, NodeRecord, Tenure, Usage},
     quota,
     session::Sessions,
@@ -16,6 +17,7 @@ use crate::model::{Acl, Data, Error, EventKind, Path, SessionId, Stat, Zxid};
 pub(super) struct Writer<'a> {
     pub tree: &'a mut Tree,
     pub sessions: &'a mut Sessions,
+    pub implied: Implied,
     zxid: Zxid,
     time_ms: i64,
     changes: &'a mut Vec<Change>,
@@ -28,7 +30,14 @@ impl State {
         time_ms: i64,
         changes: &'a mut Vec<Change>,
     ) -> Writer<'a> {
-        Writer { tree: &mut self.tree, sessions: &mut self.sessions, zxid, time_ms, changes }
+        Writer {
+            tree: &mut self.tree,
+            sessions: &mut self.sessions,
+            implied: Implied::default(),
+            zxid,
+            time_ms,
+            changes,
+        }
     }
 }
 
@@ -110,7 +119,7 @@ impl Writer<'_> {
     pub fn remove(&mut self, path: Path) {
         let node = self.tree.get(path.as_str()).expect("the node was checked to exist").clone();
         let parent_acl = self.tree.remove(&path, &node, self.zxid).acl().clone();
-        if let Some(owned) = node.tenure.owner().and_then(|owner| self.sessions.ephemerals_mut(owner)) {
+        if let Some(owned) = node.tenure().owner().and_then(|owner| self.sessions.ephemerals_mut(owner)) {
             owned.remove(&path);
         }
         quota::refresh(self.tree, &path);

@@ -1,8 +1,8 @@
 //! Creating, setting and deleting nodes, alone and in transactions.
 
 use zabra::{
-    model::{Acl, Error, Expect, Op, OpResult, Path, Stat, Zxid},
-    state::{Command, MAX_STEPS, Outcome, Record, SEQUENCE_END},
+    model::{Acl, Error, Expect, Op, OpResult, Path, Perms, Stat, Zxid},
+    state::{Caller, Command, MAX_IMPLIED_BYTES, MAX_STEPS, Outcome, Record, SEQUENCE_END},
 };
 
 use crate::world::*;
@@ -59,7 +59,7 @@ fn a_failure_names_its_cause() {
 
 #[test]
 fn the_system_nodes_cannot_be_deleted() {
-    let mut world = World { caller: zabra::state::Caller::SUPER, ..World::with(&["/a"]) };
+    let mut world = World { caller: Caller::SUPER, ..World::with(&["/a"]) };
     for system in ["/", "/zookeeper", "/zookeeper/config", "/zookeeper/quota"] {
         assert!(matches!(world.refused(delete(system)), Error::BadRequest(_)));
         assert!(matches!(world.refused(delete_all(system)), Error::BadRequest(_)));
@@ -165,4 +165,17 @@ fn a_transaction_has_from_no_steps_up_to_the_limit() {
     assert_eq!(world.run(checks(0)), Ok(Outcome::Multi(vec![])));
     assert!(world.run(checks(MAX_STEPS)).is_ok());
     assert!(matches!(world.refusal(checks(MAX_STEPS + 1)), Error::OverLimit { limit: 100_000, .. }));
+}
+
+#[test]
+fn a_small_write_cannot_imply_an_unbounded_amount_of_work() {
+    let mut world = World { caller: user(&"u".repeat(1 << 20)), ..World::default() };
+    let deep = format!("/{}", "d".repeat(63)).repeat(256);
+    world.op(with_parents(&deep)).unwrap();
+    let logins = |count| (0..count).map(|bits| ("auth:", Perms(bits))).collect::<Vec<_>>();
+    for last in [guarded("/b", &logins(1)), with_parents(&deep.replace('d', "e")), delete_all(&deep[..64])] {
+        let error = world.refusal(Command::Multi(vec![guarded("/a", &logins(255)), last]));
+        let Error::Step { index: 1, cause } = error else { panic!("{error}") };
+        assert!(matches!(*cause, Error::OverLimit { limit, .. } if limit == MAX_IMPLIED_BYTES as u64));
+    }
 }
