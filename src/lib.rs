@@ -4,9 +4,6 @@
 //! Applications want [`client`] and the value types in [`model`]. The other modules are the server,
 //! and are behind the default `server` feature; `docs/architecture.md` tours them.
 
-#[cfg(feature = "server")]
-pub mod jute;
-
 pub mod client;
 pub mod model;
 pub mod proto;
@@ -15,10 +12,16 @@ pub mod proto;
 pub mod api;
 
 #[cfg(feature = "server")]
+pub mod cli;
+
+#[cfg(feature = "server")]
 pub mod config;
 
 #[cfg(all(feature = "server", debug_assertions))]
 mod crash;
+
+#[cfg(feature = "server")]
+pub mod jute;
 
 #[cfg(feature = "server")]
 pub mod node;
@@ -30,18 +33,19 @@ pub mod peer;
 pub mod replica;
 
 #[cfg(feature = "server")]
+pub mod server;
+
+#[cfg(feature = "server")]
 pub mod state;
 
 #[cfg(feature = "server")]
 pub mod storage;
 
 #[cfg(feature = "server")]
-pub mod tls;
-
-#[cfg(feature = "server")]
 pub mod takeover;
 
 #[cfg(feature = "server")]
+pub mod tls;
 
 #[cfg(feature = "server")]
 pub mod zab;

@@ -61,7 +61,9 @@ pub(super) async fn start(dialer: Arc<Dialer>, session_timeout_ms: Option<u32>) 
     let open = session_timeout_ms.map(|timeout_ms| call::Kind::OpenSession(wire::OpenRequest { timeout_ms }));
     let link = dialer.retry(|line| Link::open(line, open.clone(), MAX_SILENCE)).await?;
     dialer.prefer(link.server);
-    let session = link.session.as_ref().map(|attached| SessionId(attached.response.id));
+    let session = link.session.as_ref().map(|attached| {
+        (SessionId(attached.response.id), Duration::from_millis(attached.response.timeout_ms.into()))
+    });
     let marking = match session {
         Some(_) => Marking::Sequence,
         None => Marking::RequestId { prefix: unique_id() },

@@ -34,7 +34,7 @@ mod updates;
 mod watch;
 mod write;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use admin::{Admin, Backup};
 pub use lock::{Leader, LockGuard};
@@ -78,7 +78,8 @@ pub struct Client {
 struct Shared {
     commands: mpsc::UnboundedSender<Command>,
     dialer: Arc<Dialer>,
-    session: Option<SessionId>,
+    /// With the timeout that it was granted.
+    session: Option<(SessionId, Duration)>,
     lease: Lease,
 }
 
@@ -90,7 +91,12 @@ impl Client {
 
     /// The session's id, which the stats of its ephemeral nodes show.
     pub fn session(&self) -> Option<SessionId> {
-        self.shared.session
+        self.shared.session.map(|(id, _)| id)
+    }
+
+    /// The timeout that the session was granted, which the servers may have clamped.
+    pub fn session_timeout(&self) -> Option<Duration> {
+        self.shared.session.map(|(_, timeout)| timeout)
     }
 
     /// The address of the server that it is using, or used last.

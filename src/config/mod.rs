@@ -29,7 +29,8 @@ use value::{OrUnset, Size};
 use crate::model::{Member, Roster, ServerId};
 
 const MIB: usize = 1 << 20;
-const VALUE_CEILING_BYTES: usize = 64 * MIB;
+/// The most that `maxValueBytes` can be.
+pub const VALUE_CEILING_BYTES: usize = 64 * MIB;
 
 /// Why a server cannot start with these settings, in one line.
 #[derive(Debug, thiserror::Error)]

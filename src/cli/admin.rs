@@ -1,0 +1,169 @@
+//! The commands that look after an ensemble.
+
+use serde_json::{Value, json};
+
+use super::{Failure, Remote, Result, exit, output};
+use crate::model::{Member, MemberRole, MemberStatus, ServerId, Status};
+
+#[derive(clap::Args)]
+pub(super) struct ShowStatus {
+    /// Print it again whenever the members, their health or the leader change
+    #[arg(short, long)]
+    watch: bool,
+}
+
+#[derive(clap::Subcommand)]
+pub(super) enum MemberCommand {
+    /// Add a member or change its addresses, and wait until it has caught up
+    Add {
+        id: ServerId,
+        /// As in a server.N line: HOST:PEER_PORT[:observer][;CLIENT_PORT]
+        address: Member,
+    },
+    /// Remove a member
+    Remove { id: ServerId },
+    /// Give an observer a vote
+    Promote { id: ServerId },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Transfer {
+    /// The next leader. By default, the most advanced follower
+    id: Option<ServerId>,
+}
+
+impl ShowStatus {
+    pub async fn run(self, remote: &mut Remote) -> Result {
+        if self.watch {
+            let mut statuses = remote.admin()?.watch_status();
+            loop {
+                let status = statuses.next().await?;
+                remote.out().show(|| status_json(&status), status_lines(&status).chain([String::new()]))?;
+            }
+        }
+        let status = remote.admin()?.status().await?;
+        show(remote, &status)?;
+        if status.ready { Ok(()) } else { Err(Failure::silent(exit::UNAVAILABLE)) }
+    }
+}
+
+impl MemberCommand {
+    pub async fn run(self, remote: &mut Remote) -> Result {
+        let admin = remote.admin()?;
+        let progress = output::progress("{spinner} {msg} ({elapsed}). Ctrl-C does not undo the change.");
+        let status = match self {
+            MemberCommand::Add { id, address } => {
+                progress.set_message(format!("Waiting for server {id} to run and catch up"));
+                admin.add_member(id, &address).await?
+            }
+            MemberCommand::Remove { id } => {
+                progress.set_message(format!("Removing server {id}"));
+                admin.remove_member(id).await?
+            }
+            MemberCommand::Promote { id } => {
+                progress.set_message(format!("Waiting for server {id} to vote"));
+                admin.promote_member(id).await?
+            }
+        };
+        drop(progress);
+        show(remote, &status)
+    }
+}
+
+impl Transfer {
+    pub async fn run(self, remote: &mut Remote) -> Result {
+        show(remote, &remote.admin()?.transfer_leadership(self.id).await?)
+    }
+}
+
+fn show(remote: &Remote, status: &Status) -> Result {
+    Ok(remote.out().show(|| status_json(status), status_lines(status))?)
+}
+
+fn status_lines(status: &Status) -> impl Iterator<Item = String> {
+    let Status { id, role, epoch, last_zxid, nodes, data_bytes, sessions, watches, .. } = status;
+    let leader = match status.leader {
+        Some(leader) if status.ready => format!("server {leader}"),
+        Some(leader) => format!("server {leader}, with which this server has yet to catch up"),
+        None => "none that this server can reach".into(),
+    };
+    let summary = [
+        format!("Server:     {id}, {role}"),
+        format!("Leader:     {leader}"),
+        format!("Epoch:      {epoch}"),
+        format!("Last zxid:  {last_zxid}"),
+        format!("Cluster:    {}", status.cluster.map_or("not yet founded".into(), |id| id.to_string())),
+        format!(
+            "Holds:      {nodes} nodes, {data_bytes} bytes of data, {sessions} sessions, {watches} watches"
+        ),
+        String::new(),
+    ];
+    let heading =
+        ["ID", "PEER ADDRESS", "ROLE", "VOTES", "HEALTH", "LAST ZXID", "LAG", "VERSION"].map(String::from);
+    summary
+        .into_iter()
+        .chain(table([heading].into_iter().chain(status.members.iter().map(member_row)).collect()))
+}
+
+fn member_row(status: &MemberStatus) -> [String; 8] {
+    fn known(value: Option<impl ToString>) -> String {
+        value.map_or("-".into(), |value| value.to_string())
+    }
+    let votes = match (status.voting, status.member.role) {
+        (true, _) => "yes",
+        (false, MemberRole::Participant) => "not yet",
+        (false, MemberRole::Observer) => "no",
+    };
+    [
+        status.id.to_string(),
+        known((status.member.peer_port != 0).then(|| status.member.peer_address())),
+        known(status.role),
+        votes.into(),
+        status.health.to_string(),
+        known(status.last_zxid),
+        known(status.lag),
+        known(status.version.as_ref()),
+    ]
+}
+
+fn table<const N: usize>(rows: Vec<[String; N]>) -> impl Iterator<Item = String> {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    rows.into_iter().map(move |row| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().into()
+    })
+}
+
+fn status_json(status: &Status) -> Value {
+    let member = |status: &MemberStatus| {
+        json!({
+            "id": status.id,
+            "address": status.member.to_string(),
+            "voting": status.voting,
+            "health": status.health.to_string(),
+            "role": status.role.map(|role| role.to_string()),
+            "last_zxid": status.last_zxid,
+            "lag": status.lag,
+            "version": status.version,
+        })
+    };
+    json!({
+        "id": status.id,
+        "cluster": status.cluster.map(|id| id.to_string()),
+        "role": status.role.to_string(),
+        "ready": status.ready,
+        "leader": status.leader,
+        "epoch": status.epoch,
+        "last_zxid": status.last_zxid,
+        "applied_zxid": status.applied_zxid,
+        "settled": status.settled,
+        "members": status.members.iter().map(member).collect::<Value>(),
+        "nodes": status.nodes,
+        "data_bytes": status.data_bytes,
+        "sessions": status.sessions,
+        "ephemerals": status.ephemerals,
+        "watches": status.watches,
+        "digest": format!("{:#x}", status.digest),
+    })
+}

@@ -1,0 +1,163 @@
+//! Locks and elections.
+
+use std::{ffi::OsString, os::unix::process::ExitStatusExt, time::Duration};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tokio::{process::Command, time::timeout};
+
+use super::{
+    Failure, Remote, Result, exit,
+    group::Group,
+    input,
+    output::{self, escape, with_data},
+    signals::Signals,
+};
+use crate::{
+    client::{Leader, LockGuard},
+    model::Path,
+};
+
+/// A guard gives up its lock at two thirds of the session's timeout, and nobody else can gain it
+/// before three quarters. The time between SIGTERM and SIGKILL is half of that twelfth.
+const GRACE_FRACTION: u32 = 24;
+
+#[derive(clap::Args)]
+pub(super) struct Lock {
+    /// Names the lock. It is made if it is missing
+    path: Path,
+    #[command(flatten)]
+    hold: Hold,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Elect {
+    /// Names the election. It is made if it is missing
+    path: Path,
+    /// What observers see while this candidate leads, such as its address
+    value: String,
+    #[command(flatten)]
+    hold: Hold,
+}
+
+#[derive(clap::Args)]
+struct Hold {
+    /// Give up, with exit code 124, if it takes longer than this to win
+    #[arg(short, long, value_name = "TIME", value_parser = input::duration)]
+    wait: Option<Duration>,
+    /// Runs with $ZABRA_FENCING_TOKEN set, and is stopped if the hold may be lost. Without one, the
+    /// token is printed, and the hold lasts until Ctrl-C
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Observe {
+    path: Path,
+    /// Print a line whenever that changes
+    #[arg(short, long)]
+    watch: bool,
+}
+
+impl Lock {
+    pub async fn run(self, remote: &mut Remote) -> Result {
+        self.hold.run(remote, &self.path, String::new()).await
+    }
+}
+
+impl Elect {
+    pub async fn run(self, remote: &mut Remote) -> Result {
+        self.hold.run(remote, &self.path, self.value).await
+    }
+}
+
+impl Hold {
+    async fn run(self, remote: &mut Remote, path: &Path, value: String) -> Result {
+        let mut signals = Signals::catch()?;
+        let client = signals.interrupt(remote.session()).await?;
+        let winning = signals.interrupt(async {
+            let _progress = output::progress("{spinner} Waiting for {msg} ({elapsed})")
+                .with_message(escape(path.as_str().as_bytes(), &[]));
+            let won = timeout(self.wait.unwrap_or(Duration::MAX), client.campaign(path, value)).await;
+            Ok(won.map_err(|_| {
+                Failure::with_code(exit::WAITED_TOO_LONG, format!("gave up waiting for {path}"))
+            })??)
+        });
+        let guard = winning.await?;
+        let lost = || Failure::with_code(exit::LOST, format!("the hold on {path} may be lost"));
+        let Some((program, arguments)) = self.command.split_first() else {
+            let token = guard.fencing_token().0;
+            remote
+                .out()
+                .show(|| json!({ "ticket": guard.ticket(), "fencing_token": token }), [token.to_string()])?;
+            return tokio::select! {
+                () = guard.lost() => Err(lost()),
+                _ = signals.next() => Ok(()),
+            };
+        };
+        let mut command = Command::new(program);
+        command.args(arguments).env("ZABRA_FENCING_TOKEN", guard.fencing_token().0.to_string());
+        let grace = client.session_timeout().unwrap_or_default() / GRACE_FRACTION;
+        match supervise(command, &guard, grace, &mut signals).await {
+            Some(outcome) => outcome,
+            None => Err(lost().and("the command was stopped")),
+        }
+    }
+}
+
+/// Runs a command, and gives `None` if the lock may have been lost before it ended. When this returns,
+/// the command's whole group has been killed.
+async fn supervise(
+    command: Command,
+    guard: &LockGuard,
+    grace: Duration,
+    signals: &mut Signals,
+) -> Option<Result> {
+    if !guard.is_held() {
+        return None;
+    }
+    let mut group = match Group::start(command) {
+        Ok(group) => group,
+        Err(failure) => return Some(Err(failure)),
+    };
+    let status = loop {
+        tokio::select! {
+            biased;
+            () = guard.lost() => {
+                group.signal(Signal::TERM);
+                let _ = timeout(grace, group.wait()).await;
+                return None;
+            }
+            status = group.wait() => break status,
+            signal = signals.next() => group.signal(signal),
+        }
+    };
+    guard.is_held().then(|| match status.map(|status| (status.code(), status.signal()))? {
+        (Some(0), _) => Ok(()),
+        (Some(code), _) => Err(Failure::silent(code as u8)),
+        (None, signal) => Err(Failure::signalled(signal.unwrap_or_default())),
+    })
+}
+
+impl Observe {
+    pub async fn run(self, remote: &mut Remote) -> Result {
+        let (mut leaders, mut out) = (remote.client().await?.observe(&self.path), remote.out());
+        loop {
+            let leader = leaders.next().await?;
+            if leader.is_none() && !self.watch {
+                return Err(Failure::with_code(exit::NO_NODE, format!("nobody holds {}", self.path)));
+            }
+            let json = |Leader { ticket, fencing_token, data }: &Leader| {
+                with_data(json!({ "ticket": ticket, "fencing_token": fencing_token.0 }), data)
+            };
+            let line = |leader: &Leader| format!("{} {}", leader.fencing_token.0, escape(&leader.data, &[]));
+            out.show(
+                || leader.as_ref().map_or(Value::Null, json),
+                [leader.as_ref().map_or("none".into(), line)],
+            )?;
+            if !self.watch {
+                return Ok(());
+            }
+        }
+    }
+}

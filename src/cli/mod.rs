@@ -1,0 +1,205 @@
+//! The command line: `serve` and `dev` run servers, and the other commands are their clients.
+
+mod access;
+mod admin;
+mod backup;
+mod dev;
+mod export;
+mod failure;
+mod group;
+mod input;
+mod lock;
+mod multi;
+mod output;
+mod read;
+mod remote;
+mod serve;
+mod shell;
+mod signals;
+mod watch;
+mod write;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use failure::{Failure, Result, exit};
+use remote::{Manner, Reach, Remote};
+use tokio::runtime::Runtime;
+
+/// A coordination service: a replicated tree of small values, for locks, leader election,
+/// membership and configuration.
+#[derive(Parser)]
+#[command(name = "zabra", version, max_term_width = 110, after_help = "To try it, run `zabra dev`.")]
+struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    reach: Reach,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a server
+    Serve(serve::Serve),
+    /// Run an ensemble on this machine, to try things out
+    Dev(dev::Dev),
+    /// Run commands in one session, with history and completion
+    Shell,
+    #[command(flatten)]
+    Client(ClientCommand),
+    /// Print the id by which ACLs and superDigest name a login
+    Digest(access::Digest),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true, name = group::GUARD_COMMAND)]
+    Guard,
+}
+
+/// The commands that `zabra shell` has too.
+#[derive(Subcommand)]
+enum ClientCommand {
+    /// Make a node, and print its path
+    Create(write::Create),
+    /// Print a node's data
+    Get(read::Get),
+    /// Replace a node's data
+    Set(write::Set),
+    /// Delete a node
+    #[command(alias = "rm")]
+    Delete(write::Delete),
+    /// List a node's children
+    Ls(read::Ls),
+    /// Draw a subtree
+    Tree(read::Tree),
+    /// Print a node's metadata
+    Stat(read::Target),
+    /// Exit with 0 if a node exists, and with 3 if not
+    Exists(read::Target),
+    /// Make several changes at once: all of them or none
+    Multi(multi::Multi),
+    /// Print changes as they happen, one to a line
+    Watch(watch::Watch),
+    /// Run a command while holding a lock
+    Lock(lock::Lock),
+    /// Stand for election, and run a command while leading
+    Elect(lock::Elect),
+    /// Print who leads an election, or holds a lock
+    Leader(lock::Observe),
+    /// Read or replace who may use a node
+    #[command(subcommand)]
+    Acl(access::AclCommand),
+    /// Read or replace the limits on a subtree
+    #[command(subcommand)]
+    Quota(access::QuotaCommand),
+    /// Write a subtree as JSON lines
+    Export(export::Export),
+    /// Make a subtree from an export
+    Import(export::Import),
+    /// Print the ensemble's leader, and each member's health
+    Status(admin::ShowStatus),
+    /// Change the ensemble's members
+    #[command(subcommand)]
+    Member(admin::MemberCommand),
+    /// Make the leader hand over
+    Transfer(admin::Transfer),
+    /// Save a snapshot of everything, for `zabra restore`
+    Backup(backup::Backup),
+}
+
+pub fn main() -> ExitCode {
+    let args = Args::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|error| error.exit());
+    args.run().map_or_else(Failure::report, |()| 0).into()
+}
+
+/// The options of clients may go anywhere on the line, but only clutter the help of other commands.
+fn grammar() -> clap::Command {
+    let mut grammar = Args::command();
+    grammar.build();
+    grammar.mut_subcommands(|command| match command.get_name() {
+        name if ClientCommand::has_subcommand(name) || ["shell", "bench"].contains(&name) => command,
+        _ => command.mut_args(|arg| if arg.is_global_set() { arg.hide(true) } else { arg }),
+    })
+}
+
+impl Args {
+    fn run(self) -> Result {
+        let remote = || Remote::new(&self.reach, self.manner.clone());
+        match self.command {
+            Command::Serve(serve) => serve.run(),
+            Command::Dev(dev) => runtime()?.block_on(dev.run()),
+            Command::Shell => shell::run(remote()?, &runtime()?),
+            Command::Client(command) => runtime()?.block_on(async {
+                let mut remote = remote()?;
+                let outcome = command.run(&mut remote).await;
+                remote.close().await;
+                outcome
+            }),
+            Command::Digest(digest) => digest.run(),
+            Command::Completions { shell } => {
+                // The generator panics if it cannot write.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Args::command(), "zabra", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
+            Command::Guard => group::guard(),
+        }
+    }
+}
+
+impl ClientCommand {
+    async fn run(self, remote: &mut Remote) -> Result {
+        use ClientCommand::*;
+        match self {
+            Create(command) => command.run(remote).await,
+            Get(command) => command.run(remote).await,
+            Set(command) => command.run(remote).await,
+            Delete(command) => command.run(remote).await,
+            Ls(command) => command.run(remote).await,
+            Tree(command) => command.run(remote).await,
+            Stat(target) => target.stat(remote).await,
+            Exists(target) => target.exists(remote).await,
+            Multi(command) => command.run(remote).await,
+            Watch(command) => command.run(remote).await,
+            Lock(command) => command.run(remote).await,
+            Elect(command) => command.run(remote).await,
+            Leader(command) => command.run(remote).await,
+            Acl(command) => command.run(remote).await,
+            Quota(command) => command.run(remote).await,
+            Export(command) => command.run(remote).await,
+            Import(command) => command.run(remote).await,
+            Status(command) => command.run(remote).await,
+            Member(command) => command.run(remote).await,
+            Transfer(command) => command.run(remote).await,
+            Backup(command) => command.run(remote).await,
+        }
+    }
+}
+
+/// Commands run on the main thread, where they may block on files and pipes. The one worker keeps
+/// their session alive meanwhile.
+fn runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_sound_and_the_manual_has_every_command() {
+        Args::command().debug_assert();
+        let manual = include_str!("../../docs/cli.md");
+        for command in Args::command().get_subcommands().filter(|command| !command.is_hide_set()) {
+            let name = command.get_name();
+            assert!(
+                manual.contains(&format!("| `{name} ")) || manual.contains(&format!("| `{name}`")),
+                "{name}"
+            );
+        }
+    }
+}

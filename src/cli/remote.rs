@@ -1,0 +1,147 @@
+//! The ensemble that a command talks to.
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use super::{Failure, Result, input, output::Out};
+use crate::{
+    client::{Admin, Certificate, Client, ClientTlsConfig, Options, TlsIdentity},
+    model::Error,
+};
+
+/// A session that cannot be closed this quickly is left to expire.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Client options")]
+pub(super) struct Reach {
+    /// The servers to use
+    #[arg(
+        long,
+        global = true,
+        env = "ZABRA_SERVER",
+        default_value = "127.0.0.1:2181",
+        value_name = "HOST:PORT[,...]"
+    )]
+    server: String,
+    /// Log in. Other users of this machine can see flags, so prefer the variable
+    #[arg(long, global = true, env = "ZABRA_LOGIN", hide_env_values = true, value_name = "USER:PASSWORD")]
+    login: Option<String>,
+    /// How long to wait while no server can serve
+    #[arg(long, global = true, env = "ZABRA_TIMEOUT", default_value = "10s", value_name = "TIME", value_parser = input::duration)]
+    timeout: Duration,
+    /// How long locks and ephemeral nodes outlive a silent client
+    #[arg(long, global = true, default_value = "10s", value_name = "TIME", value_parser = input::duration)]
+    session_timeout: Duration,
+    /// Use TLS, and trust the authorities in this PEM file
+    #[arg(long, global = true, env = "ZABRA_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Show the certificate in this PEM file
+    #[arg(long, global = true, env = "ZABRA_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key, if it has a file of its own
+    #[arg(long, global = true, env = "ZABRA_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// The name in the servers' certificates, if it is not their host
+    #[arg(long, global = true, env = "ZABRA_TLS_NAME", value_name = "NAME")]
+    tls_name: Option<String>,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Client options")]
+pub(super) struct Manner {
+    /// Print JSON, one value to a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Read one server's own copy, which needs no quorum and may be behind
+    #[arg(long, global = true)]
+    pub local: bool,
+}
+
+pub(super) struct Remote {
+    options: Options,
+    /// Connected at first use.
+    client: Option<Client>,
+    pub manner: Manner,
+    pub has_login: bool,
+    /// The shell keeps one session for all its commands.
+    pub in_shell: bool,
+}
+
+impl Reach {
+    pub fn options(&self) -> Result<Options> {
+        let mut options =
+            Options::new(&self.server).patience(self.timeout).session_timeout(self.session_timeout);
+        if let Some(login) = &self.login {
+            let (user, password) =
+                login.split_once(':').ok_or_else(|| Failure::bad_input("a login is USER:PASSWORD"))?;
+            options = options.login(user, password);
+        }
+        Ok(match self.tls()? {
+            Some(tls) => options.tls(tls),
+            None => options,
+        })
+    }
+
+    fn tls(&self) -> Result<Option<ClientTlsConfig>> {
+        let Some(authorities) = &self.tls_ca else {
+            let meant_tls = self.tls_cert.is_some() || self.tls_key.is_some() || self.tls_name.is_some();
+            return if meant_tls { Err(Failure::bad_input("TLS needs --tls-ca")) } else { Ok(None) };
+        };
+        let read = |path: &PathBuf| fs::read(path).map_err(Failure::file("read", path));
+        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(authorities)?));
+        if let Some(certificate) = &self.tls_cert {
+            let key = self.tls_key.as_ref().unwrap_or(certificate);
+            tls = tls.identity(TlsIdentity::from_pem(read(certificate)?, read(key)?));
+        }
+        Ok(Some(self.tls_name.iter().fold(tls, ClientTlsConfig::domain_name)))
+    }
+}
+
+impl Remote {
+    pub fn new(reach: &Reach, manner: Manner) -> Result<Remote> {
+        let has_login = reach.login.is_some() || reach.tls_cert.is_some();
+        Ok(Remote { options: reach.options()?, client: None, manner, has_login, in_shell: false })
+    }
+
+    /// A client, which has no session unless it is the shell's: opening and closing one are two writes.
+    pub async fn client(&mut self) -> Result<Client> {
+        self.connect(self.in_shell).await
+    }
+
+    pub async fn session(&mut self) -> Result<Client> {
+        self.connect(true).await
+    }
+
+    pub fn admin(&self) -> Result<Admin> {
+        Ok(self.options.admin()?)
+    }
+
+    pub fn out(&self) -> Out {
+        Out::new(self.manner.json)
+    }
+
+    /// Lets the next command open a new session, if this one is over.
+    pub async fn close_if_expired(&mut self) {
+        if let Some(client) = &self.client
+            && client.sync().await == Err(Error::SessionExpired)
+        {
+            self.client = None;
+        }
+    }
+
+    /// Ends the session, if there is one, and with it any lock.
+    pub async fn close(&mut self) {
+        if let Some(client) = self.client.take().filter(|client| client.session().is_some()) {
+            let _ = tokio::time::timeout(CLOSE_PATIENCE, client.close()).await;
+        }
+    }
+
+    async fn connect(&mut self, with_session: bool) -> Result<Client> {
+        let client = match &self.client {
+            Some(client) => client,
+            None if with_session => self.client.insert(self.options.connect().await?),
+            None => self.client.insert(self.options.clone().without_session().connect().await?),
+        };
+        Ok(if self.manner.local { client.local() } else { client.clone() })
+    }
+}

@@ -1,0 +1,182 @@
+//! `zabra serve`.
+
+use std::{
+    env,
+    future::pending,
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    process, thread,
+};
+
+use tokio::{runtime::Runtime, sync::oneshot};
+use tracing_subscriber::EnvFilter;
+
+use super::{Failure, Result, exit, signals::Signals};
+use crate::{
+    config::{self, Config, Settings},
+    server, tls,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Serve {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Check the settings and the files that they name, and start nothing
+    #[arg(long)]
+    check: bool,
+    /// What to log: a level, or a filter such as info,zabra::zab=debug
+    #[arg(long, env = "ZABRA_LOG", default_value = "info", value_name = "FILTER")]
+    log: String,
+    /// How to write the log, which goes to standard error
+    #[arg(long, env = "ZABRA_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: LogFormat,
+    /// Stop when standard input ends, as it does when the parent that holds it dies
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
+}
+
+/// Names a server's configuration, for any command that works on one.
+#[derive(clap::Args)]
+pub(super) struct ConfigArgs {
+    /// A zoo.cfg. Without one, a single server on 127.0.0.1:2181
+    #[arg(short, long, env = "ZABRA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Override any setting; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+    /// This server's number, instead of dataDir/myid
+    #[arg(long, value_name = "N")]
+    id: Option<String>,
+    /// Override dataDir
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// Override clientPort
+    #[arg(long, value_name = "PORT")]
+    client_port: Option<String>,
+    /// Override clientPortAddress
+    #[arg(long, value_name = "HOST")]
+    client_address: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Serve {
+    pub fn run(self) -> Result {
+        self.start_logging()?;
+        let outcome = self
+            .config
+            .load()
+            .and_then(|config| if self.check { check(&config) } else { self.serve(config) });
+        match (outcome, self.log_format) {
+            (Err(Failure { code, message: Some(message) }), LogFormat::Json) => {
+                tracing::error!("{message}");
+                Err(Failure::silent(code))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn serve(&self, config: Config) -> Result {
+        let runtime = runtime()?;
+        let outcome = runtime.block_on(async {
+            let stop = asked_to_stop(Signals::catch()?, self.stop_with_stdin);
+            server::run(config, stop).await.map_err(Failure::new)
+        });
+        // A failed disk may hold a thread for ever, and the exit must not wait for it.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    fn start_logging(&self) -> Result {
+        let filter =
+            EnvFilter::try_new(&self.log).map_err(|error| Failure::bad_input(format!("--log: {error}")))?;
+        let logger = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(io::stderr)
+            .log_internal_errors(false);
+        match self.log_format {
+            LogFormat::Text => logger
+                .with_target(false)
+                .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
+                .init(),
+            LogFormat::Json => logger.json().flatten_event(true).init(),
+        }
+        Ok(())
+    }
+}
+
+impl ConfigArgs {
+    pub fn load(&self) -> Result<Config> {
+        self.read().map_err(Failure::bad_input)
+    }
+
+    fn read(&self) -> Result<Config, config::Error> {
+        let mut settings = self.config.as_deref().map(Settings::from_file).transpose()?.unwrap_or_default();
+        let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        settings.add_variables(env::vars_os().map(|(name, value)| (lossy(name), lossy(value))));
+        self.set.iter().for_each(|(key, value)| settings.set(key, value));
+        for (key, value) in [
+            ("myid", &self.id),
+            ("dataDir", &self.data_dir),
+            ("clientPort", &self.client_port),
+            ("clientPortAddress", &self.client_address),
+        ] {
+            value.iter().for_each(|value| settings.set(key, value));
+        }
+        let config = Config::new(&mut settings);
+        settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        config
+    }
+}
+
+pub(super) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("it has no =")?;
+    Ok((key.trim().into(), value.into()))
+}
+
+/// The runtime that a server runs on.
+fn runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread().thread_name("zabra").enable_all().build()
+}
+
+fn check(config: &Config) -> Result {
+    for files in config.client_tls.iter().chain(&config.peer_tls) {
+        tls::Reloading::new(files).map_err(Failure::bad_input)?;
+    }
+    let mut out = io::stdout();
+    writeln!(
+        out,
+        "The settings are valid. This is server {}, with its data in {}.",
+        config.id,
+        config.data_dir.display()
+    )?;
+    for (id, member) in config.roster.iter().filter(|_| !config.is_standalone()) {
+        writeln!(out, "server.{id}={member}")?;
+    }
+    Ok(())
+}
+
+/// Resolves at the first request to stop. A second one ends the process at once, which is as safe as a crash.
+async fn asked_to_stop(mut signals: Signals, with_stdin: bool) {
+    tokio::select! {
+        _ = signals.next() => {}
+        () = async { if with_stdin { end_of_stdin().await } else { pending().await } } => {}
+    }
+    tokio::spawn(async move {
+        signals.next().await;
+        process::exit(exit::FAILED.into());
+    });
+}
+
+async fn end_of_stdin() {
+    let (reading, ended) = oneshot::channel::<()>();
+    thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        drop(reading);
+    });
+    let _ = ended.await;
+}
