@@ -20,6 +20,15 @@ pub fn digest(config: &Config, caller: &mut Caller, credential: &[u8]) -> Result
     add(caller, Identity::Digest(id), is_super)
 }
 
+/// Logs in with the value of an `authorization` header, which gRPC and HTTP share.
+pub fn basic(config: &Config, caller: &mut Caller, header: &[u8]) -> Result<(), Error> {
+    let credential = (str::from_utf8(header).ok().and_then(|header| header.split_once(' ')))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
+        .and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok())
+        .ok_or_else(|| Error::AuthFailed("`authorization` must be `Basic base64(user:password)`".into()))?;
+    digest(config, caller, &credential)
+}
+
 /// Logs in a user whom SASL has authenticated.
 pub fn sasl(config: &Config, caller: &mut Caller, user: &str) -> Result<(), Error> {
     add(caller, Identity::Sasl(user.into()), config.sasl_super_user.as_deref() == Some(user))

@@ -2,6 +2,7 @@
 //! no rule of its own.
 
 pub mod grpc;
+pub mod http;
 pub mod listener;
 pub mod login;
 pub mod words;

@@ -156,6 +156,7 @@ impl Dev {
             ("maxClientCnxns", "0".into()),
             ("reconfigEnabled", "true".into()),
             ("extendedTypesEnabled", "true".into()),
+            ("http.treeBrowser", "true".into()),
         ];
         let members = self.ids().map(move |id| (format!("server.{id}"), line(id)));
         members.chain(ours.map(|(key, value)| (key.into(), value))).chain(self.set.clone())

@@ -43,6 +43,15 @@ fn roster(s: &mut Settings) -> Result<Roster, Error> {
     if let Some(dynamic) = s.take::<PathBuf>("dynamicConfigFile")? {
         s.include(&dynamic)?;
     }
+    let roster = members(s)?;
+    if !roster.is_empty() && roster.values().all(|member| member.role == MemberRole::Observer) {
+        return Err(Error("every server.N line is an observer, so nobody could lead".into()));
+    }
+    Ok(roster)
+}
+
+/// Takes the `server.N` lines.
+pub(super) fn members(s: &mut Settings) -> Result<Roster, Error> {
     let mut roster = Roster::new();
     for (number, entry) in s.take_family("server") {
         let id: ServerId = number.parse().map_err(|_| Error(format!("{entry} must end in a number")))?;
@@ -57,9 +66,6 @@ fn roster(s: &mut Settings) -> Result<Roster, Error> {
             return Err(Error(format!("{entry} has the same number or address as server.{other}")));
         }
         roster.insert(id, member);
-    }
-    if !roster.is_empty() && roster.values().all(|member| member.role == MemberRole::Observer) {
-        return Err(Error("every server.N line is an observer, so nobody could lead".into()));
     }
     Ok(roster)
 }

@@ -8,6 +8,7 @@
 mod ensemble;
 mod jaas;
 mod leftovers;
+mod lookup;
 mod security;
 mod settings;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use std::{
 };
 
 pub use jaas::SaslUsers;
+pub use lookup::Lookup;
 pub use security::{ClientAuth, Secret, TlsFiles, is_loopback};
 pub use settings::Settings;
 use value::{OrUnset, Size};
@@ -51,6 +53,9 @@ pub struct Config {
     pub peer_tls: Option<TlsFiles>,
     /// Whether peers that are not on loopback may go without a secret or TLS.
     pub peer_insecure: bool,
+    /// Where more addresses for the peers can be found.
+    pub lookup: Option<Lookup>,
+    pub lookup_interval: Duration,
 
     pub heartbeat: Duration,
     /// How long a leader may be silent. At least four heartbeats.
@@ -85,6 +90,8 @@ pub struct Config {
     pub max_connections_per_ip: usize,
     /// Client connections of every kind; 0 is no limit.
     pub max_connections: usize,
+    /// Whether HTTP shows the tree, as far as ACLs allow.
+    pub tree_browser: bool,
 
     /// `user:base64(sha1("user:password"))`.
     pub super_digest: Option<Secret>,
@@ -135,6 +142,8 @@ impl Config {
             peer_secret: security::peer_secret(s)?,
             peer_tls: security::peer_tls(s)?,
             peer_insecure: s.or("peer.insecure", false)?,
+            lookup: Lookup::read(s)?,
+            lookup_interval: s.millis("peer.lookupIntervalMs", 2000)?,
             heartbeat: s.millis("heartbeatMs", 50)?,
             leader_timeout: s.millis("leaderTimeoutMs", 400)?,
             founding_grace: s.millis("foundingGraceMs", 2000)?,
@@ -153,6 +162,7 @@ impl Config {
             port_unification,
             max_connections_per_ip: s.or("maxClientCnxns", 60)?,
             max_connections: s.or("maxCnxns", 50_000)?,
+            tree_browser: s.or("http.treeBrowser", false)?,
             super_digest: security::super_digest(s)?,
             sasl_super_user: s.take("superUser")?,
             x509_super_user: s.take("X509AuthenticationProvider.superUser")?,
@@ -177,6 +187,11 @@ impl Config {
     /// Whether this server has no peers and no peer port.
     pub fn is_standalone(&self) -> bool {
         self.roster[&self.id].peer_port == 0
+    }
+
+    /// Whether peers may be on other hosts: they prove themselves, or the operator accepts the risk.
+    pub fn may_leave_loopback(&self) -> bool {
+        self.peer_secret.is_some() || self.peer_tls.is_some() || self.peer_insecure
     }
 
     /// Whether a four-letter word may be answered. As in ZooKeeper, `srvr` always may, and `isro`

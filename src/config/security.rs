@@ -142,8 +142,7 @@ pub(super) fn peer_secret(s: &mut Settings) -> Result<Option<Secret>, Error> {
 
 /// A peer can write as anyone, so a peer port that other hosts can reach must be protected.
 pub(super) fn check_peers(config: &Config) -> Result<(), Error> {
-    let protected = config.peer_secret.is_some() || config.peer_tls.is_some();
-    if protected || config.peer_insecure || config.is_standalone() {
+    if config.may_leave_loopback() || config.is_standalone() {
         return Ok(());
     }
     let exposure = match config.roster.iter().find(|(_, member)| !is_loopback(&member.host)) {

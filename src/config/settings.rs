@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use java_properties::{LineContent, PropertiesIter};
+use java_properties::{LineContent, PropertiesError, PropertiesIter};
 
 use super::{
     Error,
@@ -48,6 +48,14 @@ impl Settings {
             }
             settings.insert(entry);
         }
+        Ok(settings)
+    }
+
+    /// Reads text in the format of a `zoo.cfg`. Errors call a line "`name` line 3".
+    pub(super) fn from_text(name: &str, text: &[u8]) -> Result<Settings, Error> {
+        let mut settings = Settings::default();
+        let entries = parse_properties(name, text).map_err(|error| Error(error.to_string()))?;
+        entries.into_iter().for_each(|entry| settings.insert(entry));
         Ok(settings)
     }
 
@@ -180,10 +188,14 @@ fn bare(key: &str) -> &str {
 fn read_properties(path: &Path) -> Result<Vec<Entry>, Error> {
     let unreadable = |error: &dyn fmt::Display| Error(format!("cannot read {}: {error}", path.display()));
     let bytes = fs::read(path).map_err(|error| unreadable(&error))?;
+    parse_properties(path.display(), &bytes).map_err(|error| unreadable(&error))
+}
+
+fn parse_properties(name: impl fmt::Display, text: &[u8]) -> Result<Vec<Entry>, PropertiesError> {
     let mut entries = Vec::new();
-    for line in PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8) {
-        let line = line.map_err(|error| unreadable(&error))?;
-        let source = format!("{} line {}", path.display(), line.line_number());
+    for line in PropertiesIter::new_with_encoding(text, encoding_rs::UTF_8) {
+        let line = line?;
+        let source = format!("{name} line {}", line.line_number());
         if let LineContent::KVPair(key, value) = line.consume_content() {
             entries.push(Entry { key, value: value.trim().into(), source });
         }

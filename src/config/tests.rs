@@ -97,6 +97,9 @@ fn a_bad_setting_gets_one_line_that_names_the_cause() {
         ("server.1=h:1\nmyid=4", "no server.4 line"),
         ("dynamicConfigFile=$/gone", "cannot read"),
         ("peer.secretFile=$/gone", "cannot read"),
+        ("peer.memberFile=a\npeer.addressServer=http://localhost/", "not both"),
+        ("peer.addressServer=localhost:8080", "must be http://host"),
+        ("peer.addressServer=http://user:password@localhost/", "with no login"),
         ("superDigest=super:password", "zabra digest"),
         ("secureClientPort=1", "ssl.keyStore.location must name a PEM file"),
         ("sslQuorum=true\nssl.quorum.keyStore.location=a.pem", "ssl.quorum.trustStore.location must"),
@@ -125,6 +128,25 @@ fn a_peer_port_that_other_hosts_can_reach_must_be_protected() {
             config(&format!("{THREE}{exposure}\n{cure}"));
         }
     }
+}
+
+#[test]
+fn a_member_list_is_server_lines_and_nothing_else() {
+    let open = config(THREE);
+    let list =
+        open.member_list(b"# moved\r\nserver.2 = 127.0.0.9:2888:3888:observer\r\nversion=1a\r\n").unwrap();
+    assert_eq!(list.values().map(Member::peer_address).collect::<Vec<_>>(), ["127.0.0.9:2888"]);
+    for (text, cause) in [
+        ("# nothing\n", "it lists no server"),
+        ("server.1=127.0.0.1:1\n<html>", "its line 2 is not server.N=host:peerPort"),
+        ("server.1=127.0.0.1", "must be host:peerPort"),
+        ("server.1=127.0.0.1:1\nserver.2=127.0.0.1:1", "same number or address"),
+        ("server.1=zk1:2888", "server.1 is not on loopback"),
+    ] {
+        let message = open.member_list(text.as_bytes()).unwrap_err().to_string();
+        assert!(message.contains(cause), "{text}: {message}");
+    }
+    config(&format!("{THREE}peer.secret=s")).member_list(b"server.1=zk1:2888").unwrap();
 }
 
 #[test]

@@ -45,6 +45,15 @@ impl Zxid {
     pub fn checked_add(self, count: u32) -> Option<Zxid> {
         Some(Zxid::new(self.epoch(), self.counter().checked_add(count)?))
     }
+
+    /// How many records follow `earlier`, through this one. Across epochs it is a lower bound.
+    pub fn records_since(self, earlier: Zxid) -> u64 {
+        if earlier.epoch() < self.epoch() {
+            u64::from(self.counter()) + 1
+        } else {
+            self.0.saturating_sub(earlier.0)
+        }
+    }
 }
 
 /// A member of an ensemble: the `N` of `server.N`.

@@ -35,8 +35,13 @@ impl AddressBook {
         entries.extend(roster.iter().map(|(&server, member)| ((server, source), member.peer_address())));
     }
 
+    /// Those worth dialling. A lookup only says where a server is, and introduces none.
     pub fn servers(&self) -> BTreeSet<ServerId> {
-        self.entries().keys().map(|&(server, _)| server).collect()
+        self.entries()
+            .keys()
+            .filter(|(_, source)| *source != Source::Lookup)
+            .map(|&(server, _)| server)
+            .collect()
     }
 
     /// The addresses to try, in order.

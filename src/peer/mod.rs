@@ -8,6 +8,7 @@ mod accept;
 mod addresses;
 mod dial;
 mod handshake;
+mod lookup;
 mod transfer;
 mod wire;
 
@@ -105,6 +106,9 @@ impl Network {
         if !network.context.config.is_standalone() {
             let listener = accept::bind(&network.context.config).await?;
             network.tasks.spawn(accept::run(listener, network.context.clone()));
+            if let Some(lookup) = network.context.config.lookup.clone() {
+                network.tasks.spawn(lookup::follow(lookup, network.context.clone()));
+            }
             network.dial_newcomers();
         }
         Ok(network)

@@ -65,7 +65,7 @@ impl Replica {
             health: self.zab.health(id),
             role: if is_self { Some(self.zab.role()) } else { vote.map(|vote| vote.role) },
             last_zxid,
-            lag: leader_zxid.zip(last_zxid).map(|(leader, member)| lag(leader, member)),
+            lag: leader_zxid.zip(last_zxid).map(|(leader, member)| leader.records_since(member)),
             version: match is_self {
                 true => Some(env!("CARGO_PKG_VERSION").into()),
                 false => self.bulletin_of(id).map(|bulletin| bulletin.version),
@@ -79,13 +79,5 @@ impl Replica {
         } else {
             Some(self.zab.last_word(id)?.last)
         }
-    }
-}
-
-fn lag(leader: Zxid, member: Zxid) -> u64 {
-    if member.epoch() < leader.epoch() {
-        u64::from(leader.counter()) + 1
-    } else {
-        leader.0.saturating_sub(member.0)
     }
 }

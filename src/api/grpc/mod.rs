@@ -15,7 +15,6 @@ mod tree;
 mod watch;
 
 use axum::{Router, middleware::map_response, response::Response};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Status, service::Routes};
@@ -107,13 +106,7 @@ impl Api {
         let client = request.extensions().get::<Client>().expect("the listener names each request's client");
         let mut caller = client.caller.clone();
         for value in request.metadata().get_all("authorization") {
-            let credential = (value.to_str().ok().and_then(|value| value.split_once(' ')))
-                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
-                .and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok())
-                .ok_or_else(|| {
-                    Error::AuthFailed("`authorization` must be `Basic base64(user:password)`".into())
-                })?;
-            login::digest(&self.0.config, &mut caller, &credential)?;
+            login::basic(&self.0.config, &mut caller, value.as_encoded_bytes())?;
         }
         Ok(caller)
     }

@@ -34,7 +34,7 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use super::{Client, Context, grpc, login, words, zookeeper};
+use super::{Client, Context, grpc, http, login, words, zookeeper};
 use crate::{config::Config, state::Caller, tls};
 
 /// How long a client has to show which protocol it speaks, and to send an HTTP request's head.
@@ -108,7 +108,8 @@ impl Listeners {
 
     pub fn serve(self, context: Context) -> Serving {
         let (closing, receiver) = watch::channel(false);
-        let (routes, limits) = (grpc::routes(&context), Limits::new(&context.config));
+        let routes = grpc::routes(&context).reset_fallback().merge(http::routes(&context));
+        let limits = Limits::new(&context.config);
         let shared = Arc::new(Shared { context, routes, limits, closing: receiver });
         let accepting = self.0.into_iter().map(|(port, security)| accept(port, security, shared.clone()));
         Serving { accepting: accepting.collect(), closing }

@@ -1,0 +1,38 @@
+//! Probes. A server that is not *alive* needs a restart. One that is alive but not *ready* lacks a
+//! quorum or is catching up, which a restart would only prolong.
+
+use axum::{Json, extract::State, http::StatusCode};
+use serde::Serialize;
+use tokio::time::timeout;
+
+use crate::api::Context;
+
+#[derive(Serialize)]
+pub(super) struct Report {
+    alive: bool,
+    ready: bool,
+    role: String,
+}
+
+pub(super) async fn live(State(context): State<Context>) -> (StatusCode, Json<Report>) {
+    let report = examine(&context).await;
+    (verdict(report.alive), Json(report))
+}
+
+pub(super) async fn ready(State(context): State<Context>) -> (StatusCode, Json<Report>) {
+    let report = examine(&context).await;
+    (verdict(report.ready), Json(report))
+}
+
+/// Waits for a fresh status, because a replica that is stuck leaves its last one standing.
+async fn examine(Context { node, config, .. }: &Context) -> Report {
+    let mut statuses = node.status();
+    statuses.mark_unchanged();
+    let renewal = timeout(config.heartbeat + config.quorum_patience, statuses.changed()).await;
+    let (alive, status) = (matches!(renewal, Ok(Ok(()))), statuses.borrow());
+    Report { alive, ready: alive && status.ready, role: status.role.to_string() }
+}
+
+fn verdict(is_well: bool) -> StatusCode {
+    if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}

@@ -1,0 +1,72 @@
+//! `/status.json`: all that the page shows but the tree. Ids and zxids are strings, because a
+//! JavaScript number cannot hold 64 bits.
+
+use std::{sync::atomic::Ordering::Relaxed, time::SystemTime};
+
+use axum::{Json, extract::State};
+use serde_json::{Value, json};
+
+use super::history::{History, unix_ms};
+use crate::{
+    api::Context,
+    model::{MemberRole, MemberStatus},
+    node::Election,
+};
+
+pub(super) async fn report(State((context, history)): State<(Context, History)>) -> Json<Value> {
+    let Context { node, config, .. } = context;
+    let (status, metrics) = (node.status().borrow().clone(), node.metrics());
+    Json(json!({
+        "now_ms": unix_ms(SystemTime::now()),
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime_s": metrics.started.elapsed().as_secs(),
+        "id": status.id.to_string(),
+        "cluster": text(status.cluster),
+        "role": status.role.to_string(),
+        "ready": status.ready,
+        "settled": status.settled,
+        "leader": text(status.leader),
+        "epoch": status.epoch,
+        "applied_zxid": status.applied_zxid.to_string(),
+        "nodes": status.nodes,
+        "data_bytes": status.data_bytes,
+        "sessions": status.sessions,
+        "ephemerals": status.ephemerals,
+        "watches": status.watches,
+        "disk_used_bytes": metrics.data_dir_bytes.load(Relaxed) + metrics.log_dir_bytes.load(Relaxed),
+        "disk_free_bytes": metrics.free_bytes.load(Relaxed),
+        "disk_min_free_bytes": config.min_free_bytes,
+        "members": status.members.iter().map(member).collect::<Value>(),
+        "elections": node.elections().iter().map(election).collect::<Value>(),
+        "history": history.samples(),
+        "tree_browser": config.tree_browser,
+    }))
+}
+
+fn member(status: &MemberStatus) -> Value {
+    json!({
+        "id": status.id.to_string(),
+        "address": (status.member.peer_port != 0).then(|| status.member.peer_address()),
+        "observer": status.member.role == MemberRole::Observer,
+        "voting": status.voting,
+        "health": status.health.to_string(),
+        "role": text(status.role),
+        "last_zxid": text(status.last_zxid),
+        "lag": status.lag,
+        "version": status.version,
+    })
+}
+
+fn election(election: &Election) -> Value {
+    json!({
+        "at_ms": unix_ms(election.at),
+        "role": election.role.to_string(),
+        "round": election.round,
+        "leader": text(election.leader),
+        "reason": election.reason,
+    })
+}
+
+fn text(value: Option<impl ToString>) -> Option<String> {
+    value.map(|value| value.to_string())
+}
