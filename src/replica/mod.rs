@@ -346,9 +346,12 @@ impl Replica {
         let mut affected = self.barriers.abandon();
         affected.extend(self.leases.connections());
         affected.extend(self.watches.streaming_connections());
-        for (id, error) in self.outbox.abandon() {
-            self.fail_first_write(id, error);
+        let abandoned = self.outbox.abandon();
+        for (id, error) in &abandoned {
+            self.fail_first_write(*id, error.clone());
         }
+        // A write that is on its way here must not overtake one that its client is about to repeat.
+        abandoned.into_iter().for_each(|(id, _)| self.disconnect(id, Error::NoQuorum));
         affected.sort();
         affected.dedup();
         for id in affected {
