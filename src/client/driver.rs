@@ -50,6 +50,8 @@ struct Driver {
     ledger: Ledger,
     /// The watches and waits of the present link, by the id of the call that began them.
     feeds: HashMap<u64, Feeder>,
+    /// A zxid through which every feed has had its news, since news precedes any reply that reveals it.
+    fed_through: Option<wire::Done>,
     session: Option<wire::OpenResponse>,
     lease: watch::Sender<Option<Instant>>,
     /// Links and attempts that have failed since the last reply.
@@ -78,6 +80,7 @@ pub(super) async fn start(dialer: Arc<Dialer>, session_timeout_ms: Option<u32>) 
         orphaned: false,
         ledger: Ledger::new(marking, Instant::now()),
         feeds: HashMap::new(),
+        fed_through: None,
         session: None,
         lease: lease_sender,
         failures: 0,
@@ -101,7 +104,7 @@ impl Driver {
             let Err(cause) = self.serve(link).await else { break };
             tracing::debug!(server = self.dialer.address(server), %cause, "lost the stream");
             self.ledger.rewind(0);
-            self.feeds.clear();
+            self.end_feeds();
             next = self.reconnect(server, cause).await;
         }
         self.lease.send_replace(None);
@@ -176,6 +179,14 @@ impl Driver {
         None
     }
 
+    /// Tells each how far it got, since the next server may not hold the history of its last event.
+    fn end_feeds(&mut self) {
+        let through = self.fed_through.take();
+        for (_, feeder) in self.feeds.drain() {
+            through.into_iter().for_each(|done| feeder.send(reply::Kind::Done(done)));
+        }
+    }
+
     fn is_finished(&self) -> bool {
         self.orphaned && self.ledger.is_empty()
     }
@@ -232,13 +243,11 @@ impl Driver {
     fn tick(&mut self) {
         let abandoned: Vec<_> = self.feeds.extract_if(|_, feeder| feeder.is_abandoned()).collect();
         abandoned.into_iter().for_each(|(id, _)| self.own_call(call::Kind::Cancel(id)));
-        if self.ledger.is_empty() {
-            // A server with no quorum answers a ping that has no session, while its watches fall behind.
-            let needs_quorum = self.session.is_none() && !self.feeds.is_empty();
-            self.own_call(match needs_quorum {
-                true => call::Kind::Sync(wire::SyncRequest {}),
-                false => call::Kind::Ping(call::Ping {}),
-            });
+        match (&self.session, self.feeds.is_empty()) {
+            (_, true) if !self.ledger.is_empty() => {}
+            // A server that has lost its leader answers a ping that has no session, and falls behind.
+            (None, false) => self.own_call(call::Kind::Sync(wire::SyncRequest {})),
+            _ => self.own_call(call::Kind::Ping(call::Ping {})),
         }
     }
 
@@ -250,6 +259,10 @@ impl Driver {
                 news @ (reply::Kind::Events(_) | reply::Kind::Turn(_)) => self.forward(id, news),
                 answer => {
                     self.check(&answer)?;
+                    if let reply::Kind::Done(done) = answer {
+                        // Only a feed's call has an id, and a new feed's past is still to come.
+                        self.fed_through = (id == 0).then_some(done);
+                    }
                     let (sent_at, feeder) = self.ledger.answer(answer, now).ok_or_else(confused)?;
                     self.feeds.extend(feeder.map(|feeder| (id, feeder)));
                     last_sent_at = Some(sent_at);

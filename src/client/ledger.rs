@@ -159,6 +159,12 @@ impl Ledger {
         self.sent_bytes -= entry.bytes;
         self.answered = self.answered.max(entry.call.sequence);
         self.progress_at = now;
+        let reply = match reply {
+            reply::Kind::Error(error) if entry.in_doubt && is_disk_full(&error.clone().into()) => {
+                reply::Kind::Error(Error::OutcomeUnknown.into())
+            }
+            reply => reply,
+        };
         Some((entry.sent_at, entry.sink.answer(reply)))
     }
 
@@ -186,6 +192,14 @@ impl Ledger {
     /// Between links, fails every call.
     pub fn fail_all(self, cause: &Error) {
         self.entries.into_iter().for_each(|entry| entry.fail(cause));
+    }
+}
+
+/// A server with a full disk refuses a write without looking whether it is a repeat.
+fn is_disk_full(error: &Error) -> bool {
+    match error {
+        Error::Step { cause, .. } => is_disk_full(cause),
+        error => *error == Error::DiskFull,
     }
 }
 
@@ -257,6 +271,20 @@ mod tests {
         for certain in [refused, read, unsent] {
             assert_eq!(certain.await, Err(Error::NoQuorum));
         }
+    }
+
+    #[tokio::test]
+    async fn a_full_disk_says_nothing_of_an_earlier_try() {
+        let now = Instant::now();
+        let mut ledger = Ledger::new(Marking::Sequence, now);
+        let repeated = admit(&mut ledger, set(1), Patience::Limited, now);
+        ledger.next_batch(LIMIT, now).unwrap();
+        ledger.rewind(0);
+        let fresh = admit(&mut ledger, set(1), Patience::Limited, now);
+        for _ in ledger.next_batch(LIMIT, now).unwrap().calls {
+            ledger.answer(reply::Kind::Error(Error::DiskFull.into()), now);
+        }
+        assert_eq!((repeated.await, fresh.await), (Err(Error::OutcomeUnknown), Err(Error::DiskFull)));
     }
 
     #[tokio::test]

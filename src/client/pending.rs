@@ -69,7 +69,8 @@ impl Sink {
 }
 
 /// The answer to a watch or to a wait for a turn, and then its news. It ends with the stream that it
-/// came over, or when it has been left unread for too long; its owner then asks again.
+/// came over, perhaps with a `Done` that says how far it got, or when it has been left unread for too
+/// long. Its owner then asks again.
 pub(super) struct Feed {
     news: mpsc::UnboundedReceiver<(Kind, usize)>,
     backlog_bytes: Arc<AtomicUsize>,
@@ -87,6 +88,10 @@ impl Feed {
         let backlog_bytes = Arc::<AtomicUsize>::default();
         let feeder = Feeder { news: sender, backlog_bytes: backlog_bytes.clone() };
         (Sink::Feed(feeder), Feed { news, backlog_bytes, answered: false })
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.answered
     }
 
     /// `None` means that it has ended. It is safe to cancel.

@@ -114,7 +114,11 @@ impl Watch {
             self.partial.clear();
             feed
         });
+        let is_answered = feed.is_answered();
         match feed.next().await {
+            Ok(Some(reply::Kind::Done(end))) if is_answered => {
+                self.through = self.through.max(Some(Zxid(end.zxid)))
+            }
             Ok(Some(reply::Kind::Done(start))) => {
                 self.through.get_or_insert(Zxid(start.zxid));
                 self.refusals = 0;
