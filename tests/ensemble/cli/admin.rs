@@ -1,0 +1,61 @@
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use zabra::storage::snapshot;
+
+use super::Cli;
+use crate::harness::{Ensemble, SUPER_LOGIN};
+
+#[tokio::test]
+async fn the_super_user_changes_the_members_and_the_leader() {
+    let mut ensemble = Ensemble::running(2).await;
+    let new = ensemble.add_observer();
+    ensemble.start(new);
+    let (cli, admin) = (Cli(&ensemble), format!("--login {SUPER_LOGIN}"));
+    let add = format!("member add {new} '{}'", ensemble.member(new));
+    cli.fails(&add, 5, "needs the super user; log in with --login").await;
+    assert_eq!(cli.json(&format!("{admin} {add}")).await["members"][2]["voting"], false);
+    ensemble.converged().await;
+    assert_eq!(cli.json(&format!("{admin} member promote {new}")).await["members"][2]["voting"], true);
+    ensemble.converged().await;
+    assert_eq!(cli.json(&format!("{admin} transfer {new}")).await["leader"], new.0);
+    ensemble.converged().await;
+    cli.ok(&format!("{admin} member remove 2")).await;
+
+    let status = cli.ok(&format!("--server {} status", ensemble.address(new))).await;
+    let rows: Vec<Vec<_>> = status.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!((&rows[1][..], rows.len()), (&["Leader:", "server", "3"][..], 10), "{status}");
+    assert_eq!(rows[9][2..5], ["LEADING", "yes", "UP"]);
+}
+
+#[tokio::test]
+async fn a_server_with_no_quorum_still_gives_its_status() {
+    let mut ensemble = Ensemble::new(3);
+    let alone = ensemble.ids()[0];
+    ensemble.set("quorumPatienceMs", 50);
+    ensemble.start(alone);
+    ensemble.status(alone).await;
+    let ended = Cli(&ensemble).start("status").end().await;
+    assert!(String::from_utf8_lossy(&ended.stdout).contains("1, LOOKING"));
+    ended.failure(6, "");
+    Cli(&ensemble).fails("--timeout 100ms get /", 6, "no quorum").await;
+}
+
+#[tokio::test]
+async fn a_backup_is_private_and_replaces_a_file_only_when_whole() {
+    let ensemble = Ensemble::running(1).await;
+    let (cli, dir) = (Cli(&ensemble), ensemble.dir().join("backups"));
+    let written = cli.json("create /a 1").await["stat"]["czxid"].as_u64();
+    fs::create_dir(&dir).unwrap();
+    fs::write(dir.join("latest"), "the last good one").unwrap();
+    cli.fails("backup backups/latest", 5, "super user").await;
+    cli.fails("backup backups", 2, "not a regular file").await;
+    assert_eq!(fs::read(dir.join("latest")).unwrap(), b"the last good one");
+
+    assert!(
+        cli.json(&format!("--login {SUPER_LOGIN} backup backups/latest")).await["zxid"].as_u64() >= written
+    );
+    let file = fs::File::open(dir.join("latest")).unwrap();
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(snapshot::read(file).unwrap().state.digest(), ensemble.converged().await.digest);
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+}
