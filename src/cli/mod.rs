@@ -136,8 +136,7 @@ impl Args {
             Command::Client(command) => runtime()?.block_on(async {
                 let mut remote = remote()?;
                 let outcome = command.run(&mut remote).await;
-                remote.close().await;
-                outcome
+                remote.close(outcome).await
             }),
             Command::Digest(digest) => digest.run(),
             Command::Completions { shell } => {

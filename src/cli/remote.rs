@@ -2,14 +2,14 @@
 
 use std::{fs, path::PathBuf, time::Duration};
 
-use super::{Failure, Result, input, output::Out};
+use super::{Failure, Result, exit, input, output::Out, signals::Signals};
 use crate::{
     client::{Admin, Certificate, Client, ClientTlsConfig, Options, TlsIdentity},
     model::Error,
 };
 
-/// A session that cannot be closed this quickly is left to expire.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
+/// How long to try to close a session whose servers have just failed us. It expires in any case.
+const LAST_TRY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
@@ -129,11 +129,21 @@ impl Remote {
         }
     }
 
-    /// Ends the session, if there is one, and with it any lock.
-    pub async fn close(&mut self) {
-        if let Some(client) = self.client.take().filter(|client| client.session().is_some()) {
-            let _ = tokio::time::timeout(CLOSE_PATIENCE, client.close()).await;
+    /// Ends the session, if there is one, and with it any lock. `outcome` is the last command's.
+    pub async fn close(self, outcome: Result) -> Result {
+        if let Some(client) = self.client.filter(|client| client.session().is_some()) {
+            let in_trouble = matches!(
+                outcome,
+                Err(Failure { code: exit::UNAVAILABLE | exit::OUTCOME_UNKNOWN | exit::LOST, .. })
+            );
+            let mut signals = Signals::catch()?;
+            tokio::select! {
+                _ = client.close() => {}
+                _ = signals.next() => {}
+                () = tokio::time::sleep(LAST_TRY), if in_trouble => {}
+            }
         }
+        outcome
     }
 
     async fn connect(&mut self, with_session: bool) -> Result<Client> {

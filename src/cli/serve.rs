@@ -92,8 +92,9 @@ impl Serve {
     }
 
     fn start_logging(&self) -> Result {
-        let filter =
-            EnvFilter::try_new(&self.log).map_err(|error| Failure::bad_input(format!("--log: {error}")))?;
+        // A misspelt level is a valid filter, which alone would silence everything.
+        let filter = EnvFilter::try_new(format!("info,{}", self.log))
+            .map_err(|error| Failure::bad_input(format!("--log: {error}")))?;
         let logger = tracing_subscriber::fmt()
             .with_env_filter(filter)
             .with_writer(io::stderr)

@@ -57,8 +57,7 @@ pub(super) fn run(mut remote: Remote, runtime: &Runtime) -> Result {
     remote.in_shell = true;
     let outcome =
         if io::stdin().is_terminal() { converse(&mut remote, runtime) } else { script(&mut remote, runtime) };
-    runtime.block_on(remote.close());
-    outcome
+    runtime.block_on(remote.close(outcome))
 }
 
 /// Runs the lines of standard input, until one fails.

@@ -86,6 +86,7 @@ const IGNORED: &[&str] = &[
 /// Variables that are not settings: the command line's own, and those that Kubernetes sets for a Service.
 const OTHER_VARIABLES: &[&str] = &[
     "ZABRA_CONFIG",
+    "ZABRA_FENCING_TOKEN",
     "ZABRA_LOG",
     "ZABRA_LOG_FORMAT",
     "ZABRA_LOGIN",

@@ -97,7 +97,12 @@ impl Settings {
 
     /// Removes a setting and gives its value. An empty one counts as absent.
     pub(super) fn take<T: Value>(&mut self, key: &str) -> Result<Option<T>, Error> {
-        self.take_entry(key).map(|entry| entry.parse()).transpose()
+        let Some(entry) = self.take_entry(key) else { return Ok(None) };
+        let value = entry.parse()?;
+        if entry.value.contains(" #") || entry.value.starts_with('"') {
+            self.warn(format!("{entry} has a # or quotes, which count as part of its value"));
+        }
+        Ok(Some(value))
     }
 
     pub(super) fn or<T: Value>(&mut self, key: &str, default: T) -> Result<T, Error> {

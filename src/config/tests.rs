@@ -79,6 +79,15 @@ fn unknown_and_repeated_keys_are_warnings_that_show_no_value() {
 }
 
 #[test]
+fn text_that_is_not_what_it_seems_gets_a_warning() {
+    for text in ["dataLogDir=/log # fast disk", "dataLogDir=\"/log\""] {
+        let (mut settings, _dir) = written(text);
+        Config::new(&mut settings).unwrap();
+        assert!(settings.warnings()[0].contains("dataLogDir has a # or quotes"), "{text}");
+    }
+}
+
+#[test]
 fn a_bad_setting_gets_one_line_that_names_the_cause() {
     for (text, cause) in [
         ("clientPort=21x", "line 1: clientPort is \"21x\", but must be a port number"),

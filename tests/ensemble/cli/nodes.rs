@@ -112,7 +112,7 @@ async fn a_watch_prints_each_change_and_can_start_in_the_past() {
     let mut watch = cli.start("watch -r --initial --data -n 3 /w");
     assert!(watch.line().await.ends_with(" EXISTS /w old"));
 
-    let mut member = cli.start("create -e /w/member 'a\nb'");
+    let mut member = cli.start("--session-timeout 80s create -e /w/member 'a\nb'");
     member.line().await;
     cli.ok("set /w new").await;
     member.signal(Signal::INT);
@@ -134,7 +134,10 @@ async fn a_script_has_one_session_and_stops_at_its_first_failure() {
     let ensemble = Ensemble::running(1).await;
     let cli = Cli(&ensemble);
     let ended = cli
-        .piped(b"create -e /e 'a b'\n# Still there.\nget /e\nls /e --json\nget /x\ncreate /y\n", "shell")
+        .piped(
+            b"create -e /e 'a b'\n# Still there.\nget /e\nls /e --json\nget /x\ncreate /y\n",
+            "shell --session-timeout 80s",
+        )
         .await;
     assert_eq!(ended.stdout, b"/e\na b\n[]\n");
     ended.failure(3, "/x does not exist");
@@ -148,9 +151,9 @@ async fn an_import_keeps_data_acls_and_counters() {
     let script =
         b"create /a top\ncreate -s /a/n-\ncreate -s /a/n- ''\ndelete /a/n-0000000001\ncreate -c /a/box\n\
         create -t 9d /a/ttl\ncreate -p /a/sealed/in 1\nacl set /a/sealed auth::ra\n";
-    cli.piped(script, "--login ann:secret shell").await.success();
+    cli.piped(script, "--login ann:secret shell --session-timeout 80s").await.success();
     cli.piped(b"\xff", "create /a/raw -f -").await.success();
-    let mut ephemeral = cli.start("create -e /a/e");
+    let mut ephemeral = cli.start("--session-timeout 80s create -e /a/e");
     ephemeral.line().await;
 
     cli.fails("export /a a.jsonl", 5, "would be incomplete").await;
