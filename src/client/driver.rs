@@ -105,7 +105,7 @@ impl Driver {
             tracing::debug!(server = self.dialer.address(server), %cause, "lost the stream");
             self.ledger.rewind(0);
             self.end_feeds();
-            next = self.reconnect(server, cause).await;
+            next = self.reconnect(server, link::outage(cause)).await;
         }
         self.lease.send_replace(None);
         self.ledger.fail_all(&Error::SessionExpired);

@@ -7,9 +7,12 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::dialer::{ANY_SIZE, Line};
-use crate::proto::{
-    FromReply, MAX_MESSAGE_BYTES_KEY,
-    wire::{self, call, tree_client::TreeClient},
+use crate::{
+    model::Error,
+    proto::{
+        FromReply, MAX_MESSAGE_BYTES_KEY,
+        wire::{self, call, tree_client::TreeClient},
+    },
 };
 
 pub(super) struct Link {
@@ -47,7 +50,8 @@ impl Link {
             let calls = vec![wire::Call { id: 0, sequence: 0, kind: attach }];
             link.send(wire::PipelineRequest { calls, answered: 0 });
             let reply = link.receive().await?.pop().and_then(|reply| reply.kind).ok_or_else(silence)?;
-            link.session = Some(Attached { response: wire::OpenResponse::from_reply(reply)?, asked_at });
+            let response = wire::OpenResponse::from_reply(reply).map_err(outage)?;
+            link.session = Some(Attached { response, asked_at });
         }
         Ok(link)
     }
@@ -62,6 +66,11 @@ impl Link {
         let response = self.responses.message().await?;
         Ok(response.ok_or_else(|| Status::unavailable("it ended the stream"))?.replies)
     }
+}
+
+/// What a link's failure means for other calls: one write's unknown outcome is not theirs.
+pub(super) fn outage(error: Error) -> Error {
+    if error == Error::OutcomeUnknown { Error::NoQuorum } else { error }
 }
 
 pub(super) fn silence() -> Status {

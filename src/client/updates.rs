@@ -38,7 +38,11 @@ impl<T: Clone + PartialEq + Send + 'static> Updates<T> {
                                 }
                             }
                         }
-                        Err(error) => drop(sender.send(Err(error)).await),
+                        Err(error) => {
+                            // The caller learns that the outage is over from the next value.
+                            last = None;
+                            let _ = sender.send(Err(error)).await;
+                        }
                     }
                     dialer.back_off(dialer.server_count()).await;
                 }

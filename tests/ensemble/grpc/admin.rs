@@ -8,6 +8,7 @@ use tonic_reflection::pb::v1::{
     ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
     server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
 };
+use tonic_reflection::pb::v1alpha;
 use zabra::{
     client::Admin,
     model::{Health, MemberStatus, Role},
@@ -129,6 +130,16 @@ async fn reflection_lists_the_services() {
     let (_ensemble, stubs, _) = standalone().await;
     let message_request = Some(MessageRequest::ListServices(String::new()));
     let requests = tokio_stream::once(ServerReflectionRequest { host: String::new(), message_request });
+    let older = tokio_stream::once(v1alpha::ServerReflectionRequest {
+        host: String::new(),
+        message_request: Some(
+            v1alpha::server_reflection_request::MessageRequest::ListServices(String::new()),
+        ),
+    });
+    let mut older_client =
+        v1alpha::server_reflection_client::ServerReflectionClient::new(stubs.channel.clone());
+    assert!(next(&mut ok(older_client.server_reflection_info(older).await)).await.message_response.is_some());
+
     let mut responses = ok(ServerReflectionClient::new(stubs.channel).server_reflection_info(requests).await);
     let Some(MessageResponse::ListServicesResponse(list)) = next(&mut responses).await.message_response
     else {

@@ -180,3 +180,22 @@ async fn a_write_that_outlasts_the_patience_has_an_unknown_outcome_and_the_clien
     ensemble.start(FIRST);
     assert_eq!(eventually("the client to return", async || client.list("/").await.ok()).await, ["zookeeper"]);
 }
+
+#[tokio::test]
+async fn losing_the_quorum_puts_only_the_writes_that_were_sent_in_doubt() {
+    let settings = [("quorumPatienceMs", "1000"), ("leaderTimeoutMs", "1500")];
+    let mut ensemble = Ensemble::running_with(2, &settings).await;
+    let leader = ensemble.leader().await;
+    let (follower, hasty) =
+        (ensemble.others(leader)[0], options(ensemble.address(leader)).patience(Duration::ZERO));
+    let client =
+        eventually("a connection", async || hasty.clone().without_session().connect().await.ok()).await;
+
+    ensemble.freeze(follower);
+    let (write, read) = (client.create("/a", ""), client.get("/"));
+    let (write, read) = (soon(write).await, soon(read).await);
+    assert!(matches!(read, Err(Error::NoQuorum | Error::Unavailable(_))), "{read:?}");
+    ensemble.thaw(follower);
+    let exists = eventually("the quorum to return", async || client.stat("/a").await.ok()).await.is_some();
+    assert!(write == Err(Error::OutcomeUnknown) || (write == Err(Error::NoQuorum) && !exists), "{write:?}");
+}
