@@ -12,6 +12,9 @@ pub mod proto;
 pub mod api;
 
 #[cfg(feature = "server")]
+pub mod bench;
+
+#[cfg(feature = "server")]
 pub mod cli;
 
 #[cfg(feature = "server")]

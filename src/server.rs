@@ -43,7 +43,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
 }
 
 /// Each client takes a descriptor, and the usual soft limit is only 1024.
-fn allow_many_files() {
+pub(crate) fn allow_many_files() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::debug!("cannot raise the limit on open files: {error}");

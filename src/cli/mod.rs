@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod backup;
+mod bench;
 mod dev;
 mod export;
 mod failure;
@@ -52,6 +53,8 @@ enum Command {
     Shell,
     #[command(flatten)]
     Client(ClientCommand),
+    /// Measure the throughput and latency of zabra, ZooKeeper or etcd
+    Bench(bench::Bench),
     /// Print the id by which ACLs and superDigest name a login
     Digest(access::Digest),
     /// Print a script that completes commands in a shell
@@ -138,6 +141,10 @@ impl Args {
                 let outcome = command.run(&mut remote).await;
                 remote.close(outcome).await
             }),
+            Command::Bench(bench) => {
+                let one_thread = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                one_thread.block_on(bench.run(&self.reach, &self.manner))
+            }
             Command::Digest(digest) => digest.run(),
             Command::Completions { shell } => {
                 // The generator panics if it cannot write.

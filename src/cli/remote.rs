@@ -4,6 +4,7 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use super::{Failure, Result, exit, input, output::Out, signals::Signals};
 use crate::{
+    bench,
     client::{Admin, Certificate, Client, ClientTlsConfig, Options, TlsIdentity},
     model::Error,
 };
@@ -71,15 +72,28 @@ impl Reach {
     pub fn options(&self) -> Result<Options> {
         let mut options =
             Options::new(&self.server).patience(self.timeout).session_timeout(self.session_timeout);
-        if let Some(login) = &self.login {
-            let (user, password) =
-                login.split_once(':').ok_or_else(|| Failure::bad_input("a login is USER:PASSWORD"))?;
+        if let Some((user, password)) = self.login()? {
             options = options.login(user, password);
         }
         Ok(match self.tls()? {
             Some(tls) => options.tls(tls),
             None => options,
         })
+    }
+
+    pub fn bench_target(&self) -> Result<bench::Target> {
+        // This checks the addresses, and connects to nothing.
+        self.options()?.admin()?;
+        Ok(bench::Target {
+            servers: self.server.split(',').map(|server| server.trim().into()).collect(),
+            login: self.login()?.map(|(user, password)| (user.into(), password.into())),
+            tls: self.tls()?,
+        })
+    }
+
+    fn login(&self) -> Result<Option<(&str, &str)>> {
+        let malformed = || Failure::bad_input("a login is USER:PASSWORD");
+        self.login.as_deref().map(|login| login.split_once(':').ok_or_else(malformed)).transpose()
     }
 
     fn tls(&self) -> Result<Option<ClientTlsConfig>> {

@@ -1,5 +1,6 @@
 //! Tests on real `zabra` processes. They are one binary, because linking each takes a while.
 
+mod bench;
 pub mod cli;
 mod grpc;
 pub mod harness;

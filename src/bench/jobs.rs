@@ -1,0 +1,274 @@
+//! Each kind of work, for any driver.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::timeout;
+
+use super::{
+    Error, Limit, Plan, Report, Result, Work,
+    driver::{Connection, Request, Route},
+    meter::Meter,
+    nodes::Nodes,
+};
+use crate::model::{self, Acl};
+
+/// Fewer than ZooKeeper's default listen backlog.
+const CONNECTING_AT_ONCE: usize = 32;
+const CREATING_AT_ONCE: usize = 200;
+/// After this long without an answer, the lone writer tries the next server.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Job<'a> {
+    pub route: &'a Route,
+    pub plan: Plan,
+    pub nodes: &'a Nodes,
+    pub meter: &'a Meter,
+}
+
+/// One of the places for a request in flight. It has its next request when the last is answered.
+#[derive(Clone)]
+struct Lane {
+    sent: Instant,
+    /// The node that it created last, unless it has deleted that.
+    created: String,
+}
+
+impl Job<'_> {
+    pub async fn create_root<C: Connection>(&self) -> Result<C> {
+        self.meter.begin("connecting", Limit::Count(1));
+        let mut connection = C::open(self.route, 0).await?;
+        connection.call(create(&self.nodes.root, Bytes::new(), &Acl::default())).await?;
+        Ok(connection)
+    }
+
+    pub async fn run<C: Connection>(&self, first: C) -> Result<Report> {
+        self.create_keys(first).await?;
+        let mut connections = self.connect::<C>().await?;
+        if !self.plan.warm_up.is_zero() {
+            self.meter.begin("warming up", Limit::Time(self.plan.warm_up));
+            self.phase(&mut connections).await?;
+        }
+        self.meter.begin("measuring", self.plan.limit);
+        self.phase(&mut connections).await?;
+        let report = self.meter.report();
+        self.meter.begin("disconnecting", Limit::Count(connections.len() as u64));
+        self.each_in_turn(connections.into_iter().map(C::close)).await?;
+        Ok(report)
+    }
+
+    /// It takes any server that answers, since a failover may have ended the first.
+    pub async fn clean_up<C: Connection>(&self) -> Result {
+        self.meter.begin("cleaning up", Limit::Count(1));
+        let mut opened = C::open(self.route, 0).await;
+        for server in 1..self.route.target.servers.len() {
+            if opened.is_err() {
+                opened = C::open(self.route, server).await;
+            }
+        }
+        let mut connection = opened?;
+        connection.delete_all(&self.nodes.root, self.meter).await?;
+        connection.close().await
+    }
+
+    async fn create_keys<C: Connection>(&self, mut connection: C) -> Result {
+        let Nodes { trunk, keys, acl, .. } = self.nodes;
+        self.meter.begin("creating keys", Limit::Count(keys.len() as u64));
+        for path in trunk {
+            connection.call(create(path, Bytes::new(), &Acl::default())).await?;
+        }
+        let send = |connection: &mut C, lane, key: usize| {
+            self.meter.admit(Instant::now());
+            connection.send(lane, create(&keys[key], self.nodes.value(), acl))
+        };
+        self.burst(&mut connection, keys.len(), CREATING_AT_ONCE, send).await?;
+        connection.close().await
+    }
+
+    /// Opens the connections that last the whole run. Where they watch, one more comes last, to write.
+    async fn connect<C: Connection>(&self) -> Result<Vec<C>> {
+        let Plan { work, connections, .. } = self.plan;
+        let count = match work {
+            Work::Sessions | Work::Ephemerals => 0,
+            Work::FanOut | Work::RecursiveWatch => connections + 1,
+            _ => connections,
+        };
+        self.meter.begin("connecting", Limit::Count(count as u64));
+        let open = async |index| {
+            let mut connection = C::open(self.route, index).await?;
+            match work {
+                Work::FanOut if index < connections => connection.watch(&self.nodes.keys[0], false).await?,
+                Work::RecursiveWatch if index < connections => {
+                    connection.watch(&self.nodes.root, true).await?
+                }
+                _ => {}
+            }
+            Ok(connection)
+        };
+        self.each_in_turn((0..count).map(open)).await
+    }
+
+    async fn phase<C: Connection>(&self, connections: &mut [C]) -> Result {
+        let Plan { work, size, .. } = self.plan;
+        let clients = 0..self.plan.connections;
+        match work {
+            Work::Gap => self.write_through_failures(&mut connections[0]).await,
+            Work::FanOut => self.notify(connections, 1).await,
+            Work::RecursiveWatch => self.notify(connections, size).await,
+            Work::Lock => all(connections.iter_mut().map(|connection| self.contend(connection))).await,
+            Work::Sessions => all(clients.map(|index| self.come_and_go::<C>(index, 0))).await,
+            Work::Ephemerals => all(clients.map(|index| self.come_and_go::<C>(index, size))).await,
+            _ => all(connections.iter_mut().map(|connection| self.keep_busy(connection))).await,
+        }
+    }
+
+    /// Keeps every lane busy until the limit. A batch of answers costs one reading of the clock, and
+    /// the requests that take their places leave together.
+    async fn keep_busy(&self, connection: &mut impl Connection) -> Result {
+        let mut now = Instant::now();
+        let mut lanes = vec![Lane { sent: now, created: String::new() }; self.plan.in_flight];
+        let mut free: Vec<_> = (0..lanes.len()).collect();
+        let mut busy = 0;
+        loop {
+            for lane in free.drain(..).take_while(|_| self.meter.admit(now)) {
+                lanes[lane].sent = now;
+                self.send_next(connection, lane, &mut lanes[lane].created)?;
+                busy += 1;
+            }
+            if busy == 0 {
+                return Ok(());
+            }
+            connection.receive(&mut free).await?;
+            now = Instant::now();
+            busy -= free.len();
+            free.iter().for_each(|&lane| self.meter.record(lanes[lane].sent, now));
+        }
+    }
+
+    fn send_next(&self, connection: &mut impl Connection, lane: usize, created: &mut String) -> Result {
+        let nodes = self.nodes;
+        let request = match self.plan.work {
+            Work::CreateDelete if !created.is_empty() => {
+                return connection.send(lane, Request::Delete(created)).map(|()| created.clear());
+            }
+            Work::CreateDelete | Work::Load => {
+                nodes.name_new(created);
+                create(created, nodes.value(), &nodes.acl)
+            }
+            Work::Transactions => Request::SetMany(nodes.random_keys(self.plan.size), nodes.value()),
+            Work::List => Request::List(&nodes.root),
+            Work::Reads => Request::Get(nodes.random_key()),
+            Work::Mixed | Work::Acl | Work::Deep if fastrand::u8(..10) != 0 => {
+                Request::Get(nodes.random_key())
+            }
+            _ => self.write(),
+        };
+        connection.send(lane, request)
+    }
+
+    /// An operation lasts from one acknowledged write to the next, whatever fails between them. It
+    /// never pauses before it reconnects, so the gap is the ensemble's and not the client's.
+    async fn write_through_failures(&self, connection: &mut impl Connection) -> Result {
+        let mut server = 0;
+        let write = async || {
+            let mut outcome = timeout(ATTEMPT_TIMEOUT, connection.call(self.write())).await;
+            loop {
+                match outcome {
+                    Ok(Err(error)) if !is_outage(&error) => return Err(error),
+                    Ok(Ok(())) => return Ok(()),
+                    _ => server += 1,
+                }
+                // A connection that is refused at once would otherwise starve the supervisor.
+                tokio::task::yield_now().await;
+                let attempt = async {
+                    connection.reconnect(self.route, server).await?;
+                    connection.call(self.write()).await
+                };
+                outcome = timeout(ATTEMPT_TIMEOUT, attempt).await;
+            }
+        };
+        self.meter.repeat(write).await
+    }
+
+    /// An operation lasts from the first of some changes until every watcher has them all.
+    async fn notify<C: Connection>(&self, connections: &mut [C], changes: usize) -> Result {
+        let (writer, watchers) = connections.split_last_mut().expect("the writer is there");
+        let round = async || {
+            let send = |writer: &mut C, lane, _| writer.send(lane, self.write());
+            let writing = self.burst(writer, changes, self.plan.in_flight, send);
+            let watching = all(watchers.iter_mut().map(|watcher| watcher.events(changes)));
+            tokio::try_join!(writing, watching).map(drop)
+        };
+        self.meter.repeat(round).await
+    }
+
+    async fn contend(&self, connection: &mut impl Connection) -> Result {
+        self.meter.repeat(async || connection.lock_and_release(&self.nodes.keys[0]).await).await
+    }
+
+    /// An operation is the whole life of a session, whose end deletes its ephemeral nodes.
+    async fn come_and_go<C: Connection>(&self, index: usize, ephemerals: usize) -> Result {
+        let (nodes, mut path) = (self.nodes, String::new());
+        let life = async || {
+            let mut connection = C::open(self.route, index).await?;
+            let send = |connection: &mut C, lane, _| {
+                nodes.name_new(&mut path);
+                let (path, data, acl) = (&path, nodes.value(), &nodes.acl);
+                connection.send(lane, Request::Create { path, data, acl, ephemeral: true })
+            };
+            self.burst(&mut connection, ephemerals, self.plan.in_flight, send).await?;
+            connection.close().await
+        };
+        self.meter.repeat(life).await
+    }
+
+    fn write(&self) -> Request<'_> {
+        Request::Set(self.nodes.random_key(), self.nodes.value())
+    }
+
+    /// Makes `count` requests that are not timed one by one. `send` gets a lane and the request's number.
+    async fn burst<C: Connection>(
+        &self,
+        connection: &mut C,
+        count: usize,
+        lanes: usize,
+        mut send: impl FnMut(&mut C, usize, usize) -> Result,
+    ) -> Result {
+        let (mut unsent, mut answered) = (0..count, 0);
+        let mut free: Vec<_> = (0..lanes).collect();
+        while answered < count {
+            free.drain(..).zip(&mut unsent).try_for_each(|(lane, number)| send(connection, lane, number))?;
+            connection.receive(&mut free).await?;
+            answered += free.len();
+            self.meter.note_answer();
+        }
+        Ok(())
+    }
+
+    /// Opens or closes connections, a few at a time.
+    async fn each_in_turn<T>(
+        &self,
+        steps: impl Iterator<Item: Future<Output = Result<T>>>,
+    ) -> Result<Vec<T>> {
+        let count = |_: &T| {
+            self.meter.admit(Instant::now());
+            self.meter.note_answer();
+        };
+        stream::iter(steps).buffered(CONNECTING_AT_ONCE).inspect_ok(count).try_collect().await
+    }
+}
+
+/// Runs them all at once, until the first error.
+async fn all(futures: impl Iterator<Item: Future<Output = Result>>) -> Result {
+    futures.collect::<stream::FuturesUnordered<_>>().try_collect().await
+}
+
+fn create<'a>(path: &'a str, data: Bytes, acl: &'a Acl) -> Request<'a> {
+    Request::Create { path, data, acl, ephemeral: false }
+}
+
+fn is_outage(error: &Error) -> bool {
+    use model::Error::{NoQuorum, OutcomeUnknown, Unavailable};
+    matches!(error, Error::Request(NoQuorum | OutcomeUnknown | Unavailable(_)))
+}
