@@ -1,6 +1,7 @@
 //! TLS from PEM files, for clients and for peers.
 
 mod subject;
+mod version1;
 
 use std::{
     fmt, fs,
@@ -10,8 +11,10 @@ use std::{
 
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
+    sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
 };
 pub use subject::subject;
@@ -99,41 +102,54 @@ impl Contents {
     }
 
     fn build(&self, files: &TlsFiles) -> Result<Ends, Error> {
-        let chain = certificates(&self.certificate).map_err(blame(&files.certificate))?;
-        let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| blame(&files.key)(NO_KEY))?;
-        let mut roots = RootCertStore::empty();
+        let (identity, ring) = (self.identity(files)?, provider());
+        let (mut roots, mut authorities) = (RootCertStore::empty(), Vec::new());
         if let Some(path) = &files.authorities {
-            for authority in certificates(&self.authorities).map_err(blame(path))? {
-                roots.add(authority).map_err(blame(path))?;
-            }
+            authorities = certificates(&self.authorities).map_err(blame(path))?;
+            authorities.iter().try_for_each(|authority| roots.add(authority.clone())).map_err(blame(path))?;
         }
         let roots = Arc::new(roots);
-        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is what tonic uses")]
-        let ring = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), ring.clone());
         let verifier = match files.client_auth {
             ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
             ClientAuth::Want => verifier.allow_unauthenticated().build(),
             ClientAuth::Need => verifier.build(),
         };
+        let standard = verifier.map_err(blame(&files.certificate))?;
+        let algorithms = ring.signature_verification_algorithms;
         let versions = if files.allow_tls12 { &[&TLS13, &TLS12][..] } else { &[&TLS13] };
 
         let mut server = ServerConfig::builder_with_provider(ring.clone())
             .with_protocol_versions(versions)
             .expect("ring has both versions")
-            .with_client_cert_verifier(verifier.map_err(blame(&files.certificate))?)
-            .with_single_cert(chain.clone(), key.clone_key())
-            .map_err(blame(&files.certificate))?;
+            .with_client_cert_verifier(Arc::new(version1::Verifier { standard, authorities, algorithms }))
+            .with_cert_resolver(identity.clone());
         server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         let mut client = ClientConfig::builder_with_provider(ring)
             .with_protocol_versions(versions)
             .expect("ring has both versions")
             .with_root_certificates(roots)
-            .with_client_auth_cert(chain, key)
-            .map_err(blame(&files.certificate))?;
+            .with_client_cert_resolver(identity);
         client.alpn_protocols = vec![b"h2".into()];
         Ok(Ends { server: Arc::new(server), client: Arc::new(client) })
     }
+
+    /// Our chain and key. rustls would check that they match, but it cannot read X.509 version 1.
+    fn identity(&self, files: &TlsFiles) -> Result<Arc<SingleCertAndKey>, Error> {
+        let chain = certificates(&self.certificate).map_err(blame(&files.certificate))?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| blame(&files.key)(NO_KEY))?;
+        let key = provider().key_provider.load_private_key(key).map_err(blame(&files.key))?;
+        let (_, own) = x509_parser::parse_x509_certificate(&chain[0]).map_err(blame(&files.certificate))?;
+        if key.public_key().is_some_and(|public| *public != *own.public_key().raw) {
+            return Err(blame(&files.certificate)("its first certificate is not for the private key"));
+        }
+        Ok(Arc::new(CertifiedKey::new(chain, key).into()))
+    }
+}
+
+#[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is what tonic uses")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 const NO_KEY: &str = "it has no unencrypted PEM private key (`openssl pkey` decrypts one)";
