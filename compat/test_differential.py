@@ -7,6 +7,7 @@ Set SEEDS to run more of them.
 
 import os
 import random
+import re
 from base64 import b64encode
 from collections import Counter
 from hashlib import sha1
@@ -20,6 +21,7 @@ STEPS = 1500
 WATCH_MODES = [None, None, 0, 1]
 WRITES = {Op.create, Op.create2, Op.createContainer, Op.createTTL, Op.delete, Op.setData, Op.setACL, Op.multi}
 LOGINS = ["ann:secret", "bob:hunter2"]
+NO_AUTH = -102
 OPEN = [(31, "world", "anyone")]
 
 
@@ -38,7 +40,7 @@ class Requests:
 
     def path(self):
         if self.created and self.rarely(0.4):
-            return self.random.choice(self.created[-12:])
+            return self.random.choice(self.created[-12:]) + self.random.choice(["", "", "", "/a"])
         return "/".join([self.root, *self.random.choices("abc", k=self.random.choice([1, 1, 2, 2, 3]))])
 
     def any_path(self):
@@ -53,7 +55,7 @@ class Requests:
         return self.random.choice([-1, -1, -1, -1, 0, 0, 1, 2, -2])
 
     def acl(self, path):
-        if not self.rarely(0.2) or not path[len(self.root) + 1 :].replace("/", "x", 2).isalnum() or "//" in path:
+        if not self.rarely(0.3) or not re.fullmatch(r"(/[a-z0-9]+)+", path):
             return OPEN
         ids = [("world", "anyone"), ("auth", ""), ("ip", "127.0.0.0/8"), ("ip", "10.0.0.1")]
         ids += [("digest", digest(login)) for login in LOGINS]
@@ -68,7 +70,7 @@ class Requests:
             return Op.createTTL, *fields, self.random.choice([5, 6]), Long(self.random.choice([0, 10**9, 10**9]))
         # Difference: ZooKeeper 3.8 answers create2 in a multi as if it were create.
         op = Op.create if in_multi else self.random.choice([Op.create, Op.create2])
-        return op, *fields, self.random.choice([0] * 12 + [1, 1, 2, 3, 9])
+        return op, *fields, self.random.choice([0] * 12 + [1, 1, 1, 1, 2, 3, 9])
 
     def change(self, in_multi=False):
         choices = [
@@ -96,7 +98,8 @@ class Requests:
             (3, (Op.multiRead, *entries(self.read(False, [Op.getData, Op.getChildren]) for _ in some))),
             (6, (self.random.choice([Op.getACL, Op.getAllChildrenNumber, Op.sync]), self.any_path())),
             (2, (Op.getEphemerals, self.path()[: self.random.randrange(len(self.root), 20)])),
-            (4, (self.random.choice([Op.checkWatches, Op.removeWatches]), self.path(), watch_type)),
+            # Difference: checkWatches in ZooKeeper 3.8 finds other connections' watches too.
+            (4, (Op.removeWatches, self.path(), watch_type)),
             (0 if mode is None else 8, (Op.addWatch, self.path(), mode)),
             (2, (Op.auth, 0, "digest", self.random.choice(LOGINS))),
             (1, (Op.whoAmI,)),
@@ -141,6 +144,9 @@ class Side:
         events = [self.events(client, ordered=op != Op.closeSession) for client in self.clients]
         return {"error": reply.error, "body": self.neutral(reply.body), "events": events}
 
+    def may_read(self, who, path):
+        return self.clients[who].call(Op.getData, path, False).error != NO_AUTH
+
     def events(self, client, ordered):
         client.ping()
         events, client.events = client.events, []
@@ -158,6 +164,15 @@ class Side:
             client.close()
 
 
+def guarded(theirs, who, request, answer):
+    """Difference: exists and setWatches in ZooKeeper 3.8 tell of nodes that the caller may not read."""
+    if request[0] == Op.exists and not theirs.may_read(who, request[1]):
+        return {**answer, "error": NO_AUTH, "body": None}
+    if request[0] == Op.setWatches2:
+        answer["events"][who] = [event for event in answer["events"][who] if theirs.may_read(who, event[2])]
+    return answer
+
+
 def test_zabra_answers_as_zookeeper_does(start_ensemble, zookeeper):
     ensemble = start_ensemble("extendedTypesEnabled=true", "znode.container.checkIntervalMs=3600000")
     seen = Counter()
@@ -167,7 +182,11 @@ def test_zabra_answers_as_zookeeper_does(start_ensemble, zookeeper):
         for step in range(STEPS):
             who = requests.random.randrange(len(WATCH_MODES))
             request = requests.next(WATCH_MODES[who])
-            expected, found = theirs.run(step, who, *request), ours.run(step, who, *request)
+            if request[0] == Op.exists and not theirs.may_read(who, request[1]):
+                # A watch would be armed on their side only.
+                request = Op.exists, request[1], False
+            expected = guarded(theirs, who, request, theirs.run(step, who, *request))
+            found = ours.run(step, who, *request)
             assert found == expected, f"seed {seed}, step {step}, client {who}: {request}\n{found}\n{expected}"
             if request[0] in (Op.create, Op.create2, Op.createTTL) and not expected["error"]:
                 requests.created.append(expected["body"][0])

@@ -5,3 +5,4 @@ pub mod cli;
 mod grpc;
 pub mod harness;
 mod ports;
+pub mod zookeeper;

@@ -158,6 +158,9 @@ pub fn reconfig(reader: &mut Reader, config: &Config) -> Result<Command, Code> {
     } else {
         RosterChange { joining: roster(&members)?, leaving: Vec::new(), replace: true, version }
     };
+    if change.joining.is_empty() && change.leaving.is_empty() {
+        return Err(Code::BadArguments);
+    }
     Ok(Command::Reconfigure(change))
 }
 

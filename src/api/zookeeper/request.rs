@@ -78,6 +78,7 @@ impl<'a> Translator<'a> {
         use Opcode::*;
         let call = match opcode {
             GetData => watchable(Read::Data, reader)?,
+            Exists if reader.clone().string()?.contains('\0') => return Err(Code::BadArguments),
             Exists => watchable(Read::Stat, reader)?,
             GetChildren | GetChildren2 => watchable(Read::Subtree, reader)?,
             GetAcl => read(Read::Acl(path(&reader.string()?, Code::NoNode)?), false),

@@ -1,0 +1,8 @@
+//! ZooKeeper's protocol, byte for byte. `compat/` has the checks with real clients.
+
+pub mod client;
+mod failures;
+mod logins;
+mod requests;
+mod sessions;
+mod words;
