@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod backup;
 mod bench;
+mod data;
 mod dev;
 mod export;
 mod failure;
@@ -27,6 +28,7 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use failure::{Failure, Result, exit};
+use output::Out;
 use remote::{Manner, Reach, Remote};
 use tokio::runtime::Runtime;
 
@@ -49,6 +51,13 @@ enum Command {
     Serve(serve::Serve),
     /// Run an ensemble on this machine, to try things out
     Dev(dev::Dev),
+    /// Check or print a stopped server's files
+    #[command(subcommand)]
+    Data(data::DataCommand),
+    /// Give an empty server the state in a backup, to found a new cluster
+    Restore(data::Restore),
+    /// Found a new cluster on one stopped server's history, when a quorum is lost for good
+    Recover(data::Recover),
     /// Run commands in one session, with history and completion
     Shell,
     #[command(flatten)]
@@ -135,6 +144,9 @@ impl Args {
         match self.command {
             Command::Serve(serve) => serve.run(),
             Command::Dev(dev) => runtime()?.block_on(dev.run()),
+            Command::Data(command) => command.run(Out::new(self.manner.json)),
+            Command::Restore(restore) => restore.run(Out::new(self.manner.json)),
+            Command::Recover(recover) => recover.run(Out::new(self.manner.json)),
             Command::Shell => shell::run(remote()?, &runtime()?),
             Command::Client(command) => runtime()?.block_on(async {
                 let mut remote = remote()?;

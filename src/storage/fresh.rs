@@ -12,7 +12,7 @@ use super::{
     error::{Context, Error},
     files::{self, OpenFile},
     layout::{self, Layout},
-    manifest::{Catalog, Manifest},
+    manifest::{Aside, Catalog, Manifest, Reason},
 };
 use crate::{
     model::{ClusterId, Epoch, Zxid},
@@ -42,25 +42,26 @@ pub fn initialise(layout: Layout, start: &Start) -> Result<Catalog, Error> {
     Ok(catalog)
 }
 
-/// Replaces the history whose manifest is `old`, and moves its files to a directory named `prefix`
-/// and a number. Nothing of it is touched until one save of the manifest has made the switch.
+/// Replaces the history whose manifest is `old`, and moves its files to a directory named for
+/// `reason`. Nothing of it is touched until one save of the manifest has made the switch.
 pub fn replace(
     layout: Layout,
     old: Option<&Manifest>,
     start: &Start,
-    prefix: &str,
+    reason: Reason,
 ) -> Result<PathBuf, Error> {
-    let name = format!("{prefix}{:04}", next_aside(&layout, prefix)?);
+    let aside = Aside { reason, number: next_aside(&layout, reason.prefix())? };
+    let name = aside.name();
     for directory in layout.directories() {
         files::ensure_dir(&directory.join(&name))?;
     }
     for manifest in layout.manifests() {
         copy_aside(&manifest, &name)?;
     }
-    let catalog = begin(layout, old, start, Some(name.clone()))?;
+    let catalog = begin(layout, old, start, Some(aside))?;
     finish_moving_aside(&catalog)?;
     for directory in catalog.layout.directories() {
-        let asides = layout::numbered(directory, prefix)?;
+        let asides = layout::numbered(directory, reason.prefix())?;
         let surplus = asides.len().saturating_sub(KEPT_ASIDE);
         asides.iter().skip(1).take(surplus).try_for_each(|(_, path)| files::remove(path))?;
     }
@@ -69,12 +70,12 @@ pub fn replace(
 
 /// Moves the files of a replaced history, if any are still to be moved.
 pub fn finish_moving_aside(catalog: &Catalog) -> Result<(), Error> {
-    let Some(name) = catalog.view(|manifest| manifest.aside.clone()) else { return Ok(()) };
+    let Some(name) = catalog.view(|manifest| manifest.aside.map(Aside::name)) else { return Ok(()) };
     for directory in catalog.layout.directories() {
         files::ensure_dir(&directory.join(&name))?;
     }
     for path in catalog.strays()? {
-        let target = aside(&path, &name);
+        let target = place_aside(&path, &name);
         // A crash can leave a file that was being moved under both names.
         if target.exists() {
             files::remove(&path)?;
@@ -93,7 +94,7 @@ fn begin(
     layout: Layout,
     old: Option<&Manifest>,
     start: &Start,
-    aside: Option<String>,
+    aside: Option<Aside>,
 ) -> Result<Catalog, Error> {
     let mut manifest = Manifest {
         pairing: old.map_or_else(random, |old| old.pairing),
@@ -135,13 +136,13 @@ fn copy_aside(path: &Path, name: &str) -> Result<(), Error> {
         Err(Error::Damaged { .. }) => return Ok(()),
         bytes => bytes?,
     };
-    let copy = OpenFile::open(aside(path, name))?;
+    let copy = OpenFile::open(place_aside(path, name))?;
     copy.write_at(0, &bytes)?;
     copy.sync()?;
     files::sync_dir(&path.with_file_name(name))
 }
 
 /// The place for `path` in the directory called `name` beside it.
-fn aside(path: &Path, name: &str) -> PathBuf {
+fn place_aside(path: &Path, name: &str) -> PathBuf {
     path.with_file_name(name).join(path.file_name().expect("our files have names"))
 }

@@ -45,7 +45,35 @@ pub struct Manifest {
     /// The log from the oldest snapshot on. Only the last segment can have grown since.
     pub segments: Vec<SegmentInfo>,
     /// The directory to which the files of an abandoned history have yet to be moved.
-    pub aside: Option<String>,
+    pub aside: Option<Aside>,
+}
+
+/// Names a directory of files set aside.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Aside {
+    pub reason: Reason,
+    pub number: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Reason {
+    Damaged,
+    Replaced,
+}
+
+impl Aside {
+    pub fn name(self) -> String {
+        format!("{}{:04}", self.reason.prefix(), self.number)
+    }
+}
+
+impl Reason {
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Reason::Damaged => "damaged-",
+            Reason::Replaced => "replaced-",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -37,7 +37,7 @@ use self::{
     fresh::Start,
     layout::Layout,
     log::{Entry, SegmentWriter, tip::Tip},
-    manifest::{Catalog, Manifest},
+    manifest::{Catalog, Manifest, Reason},
 };
 use crate::{
     model::{Epoch, Zxid},
@@ -143,7 +143,7 @@ impl Storage {
         };
         let kept =
             |old: &Manifest| Start { cluster: old.cluster, accepted: old.accepted, ..Start::default() };
-        fresh::replace(layout, old.as_ref(), &old.as_ref().map(kept).unwrap_or_default(), "damaged-")
+        fresh::replace(layout, old.as_ref(), &old.as_ref().map(kept).unwrap_or_default(), Reason::Damaged)
     }
 
     /// Does the tasks in order, and returns when all are durable. Consecutive appends and cuts

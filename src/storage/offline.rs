@@ -6,7 +6,7 @@ use super::{
     Error, Settings, checkpoint,
     fresh::{self, Start},
     layout::Layout,
-    manifest::Manifest,
+    manifest::{Manifest, Reason},
     recovery,
 };
 use crate::{
@@ -83,7 +83,7 @@ impl Offline {
             self.layout,
             Some(&self.manifest),
             &Start { image, cluster: None, accepted },
-            "replaced-",
+            Reason::Replaced,
         )
     }
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 pub mod cli;
+mod data;
 mod grpc;
 pub mod harness;
 mod ports;

@@ -171,7 +171,7 @@ fn nonsense_under_a_good_checksum_never_panics_the_snapshot_reader() {
 
 #[test]
 fn nonsense_under_a_good_checksum_never_panics_recovery() {
-    for seed in seeds(10) {
+    for seed in seeds(15) {
         let mut rng = Rng::with_seed(seed);
         for _ in 0..10 {
             let mut parts = [unhex(GOLDEN_MANIFEST), unhex(GOLDEN_RECORD)];

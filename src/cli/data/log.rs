@@ -1,0 +1,172 @@
+//! `zabra data log`. Session passwords, and the hashes in digest ids, are never printed.
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{settings, spinner};
+use crate::{
+    cli::{Result, access::grant_text, output::Out, serve::ConfigArgs},
+    model::{Acl, Create, Data, Expect, Grant, Identity, Lifetime, Op, Quota, Roster, SessionId, Zxid},
+    state::{Command, RosterChange, Txn},
+    storage::Offline,
+    zab::{Batch, Body, Membership, Seats},
+};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct PrintLog {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Start at this zxid
+    #[arg(long, value_name = "ZXID", default_value = "0")]
+    from: Zxid,
+    /// Print at most this much of each value
+    #[arg(long, value_name = "BYTES", default_value = "64")]
+    data_bytes: usize,
+}
+
+impl PrintLog {
+    pub fn run(self, mut out: Out) -> Result {
+        let offline = Offline::open(&settings(&self.config.load()?))?;
+        let progress = spinner("Reading the log");
+        let (batches, committed) = (offline.log()?, offline.committed());
+        // A slow reader, such as a pager, must not keep the server locked out.
+        drop((progress, offline));
+        for batch in batches.iter().filter(|batch| batch.last() >= self.from) {
+            let time = time_text(batch.time_ms);
+            let numbered = (batch.first.0..).map(Zxid).zip(self.entries(batch));
+            for (zxid, (session, entry)) in numbered.filter(|&(zxid, _)| zxid >= self.from) {
+                let (doubt, by) = (if zxid > committed { "?" } else { " " }, clause("session", session));
+                let json = || {
+                    json!({
+                        "zxid": zxid,
+                        "time": batch.time_ms,
+                        "known_committed": zxid <= committed,
+                        "session": session.map(|id| id.to_string()),
+                        "entry": entry,
+                    })
+                };
+                out.show(json, [format!("{zxid}{doubt} {time} {entry}{by}")])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For each zxid of the batch, its session and its text.
+    fn entries(&self, batch: &Batch) -> Vec<(Option<SessionId>, String)> {
+        let write = |payload| match postcard::from_bytes::<Txn>(payload) {
+            Ok(txn) => (txn.session.map(|attachment| attachment.id), self.command(&txn.command)),
+            Err(_) => (None, "a write that this version cannot decode".into()),
+        };
+        match &batch.body {
+            Body::Writes(payloads) => payloads.iter().map(write).collect(),
+            Body::Membership(membership) => vec![(None, membership_text(membership))],
+        }
+    }
+
+    fn command(&self, command: &Command) -> String {
+        match command {
+            Command::Op(op) => self.op(op),
+            Command::Multi(ops) => format!("multi [{}]", list(ops.iter().map(|op| self.op(op)), "; ")),
+            Command::OpenSession { timeout_ms, .. } => format!("open-session timeout={timeout_ms}ms"),
+            Command::ResumeSession { id, timeout_ms, .. } => {
+                format!("resume-session {id} timeout={timeout_ms}ms")
+            }
+            Command::CloseSession => "close-session".into(),
+            Command::ExpireSession(id) => format!("expire-session {id}"),
+            Command::Sweep => "sweep".into(),
+            Command::Reconfigure(RosterChange { joining, leaving, replace, version }) => format!(
+                "reconfigure joining=[{}] leaving=[{}]{}{}",
+                roster_text(joining),
+                list(leaving, ","),
+                flag("replace", *replace),
+                clause("version", *version),
+            ),
+            Command::RaiseSequence { path, next } => format!("raise-sequence {path} {next}"),
+        }
+    }
+
+    fn op(&self, op: &Op) -> String {
+        match op {
+            Op::Create(Create { path, data, acl, lifetime, sequential, parents }) => format!(
+                "create {path} {}{}{}{}{}",
+                self.data(data),
+                lifetime_text(*lifetime),
+                flag("sequential", *sequential),
+                flag("parents", *parents),
+                clause("acl", (!acl.is_open()).then(|| acl_text(acl))),
+            ),
+            Op::Set { path, data, version } => {
+                format!("set {path} {}{}", self.data(data), clause("version", *version))
+            }
+            Op::Delete { path, version, recursive } => {
+                format!("delete {path}{}{}", flag("recursive", *recursive), clause("version", *version))
+            }
+            Op::SetAcl { path, acl, version } => {
+                format!("set-acl {path} {}{}", acl_text(acl), clause("version", *version))
+            }
+            Op::Check { path, expect: Expect::Exists } => format!("check {path} exists"),
+            Op::Check { path, expect: Expect::Absent } => format!("check {path} absent"),
+            Op::Check { path, expect: Expect::Created(zxid) } => format!("check {path} czxid={zxid}"),
+            Op::Check { path, expect: Expect::Version(version) } => format!("check {path} version={version}"),
+            Op::SetQuota { path, quota: Quota { nodes, bytes } } => {
+                format!("set-quota {path}{}{}", clause("nodes", *nodes), clause("bytes", *bytes))
+            }
+            Op::Refuse(error) => format!("refuse ({error})"),
+        }
+    }
+
+    fn data(&self, data: &Data) -> String {
+        match data {
+            None => "null".into(),
+            Some(data) if data.len() <= self.data_bytes => format!("\"{}\"", data.escape_ascii()),
+            Some(data) => format!("\"{}\"... ({} bytes)", data[..self.data_bytes].escape_ascii(), data.len()),
+        }
+    }
+}
+
+pub(super) fn time_text(ms: i64) -> String {
+    Timestamp::from_millisecond(ms).map_or_else(|_| ms.to_string(), |time| format!("{time:.3}"))
+}
+
+fn membership_text(Membership { cluster, roster, seats, outgoing, rules }: &Membership) -> String {
+    let voters = |seats: &Seats| list(seats.keys(), ",");
+    let outgoing = clause("outgoing", outgoing.as_ref().map(voters));
+    let roster = roster_text(roster);
+    format!("membership cluster={cluster} rules={rules} voters={}{outgoing} [{roster}]", voters(seats))
+}
+
+fn roster_text(roster: &Roster) -> String {
+    list(roster.iter().map(|(id, member)| format!("server.{id}={member}")), " ")
+}
+
+fn lifetime_text(lifetime: Lifetime) -> String {
+    match lifetime {
+        Lifetime::Persistent => String::new(),
+        Lifetime::Ephemeral => " ephemeral".into(),
+        Lifetime::Container => " container".into(),
+        Lifetime::Ttl { ms } => format!(" ttl={ms}ms"),
+    }
+}
+
+fn acl_text(acl: &Acl) -> String {
+    let masked = |grant: &Grant| match &grant.identity {
+        Identity::Digest(id) => {
+            let user = id.split(':').next().unwrap_or_default();
+            grant_text(&Grant { identity: Identity::Digest(format!("{user}:x")), perms: grant.perms })
+        }
+        _ => grant_text(grant),
+    };
+    list(acl.grants().iter().map(masked), ",")
+}
+
+fn list(items: impl IntoIterator<Item: ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+fn flag(name: &str, is_set: bool) -> String {
+    if is_set { format!(" {name}") } else { String::new() }
+}
+
+fn clause(name: &str, value: Option<impl ToString>) -> String {
+    value.map_or_else(String::new, |value| format!(" {name}={}", value.to_string()))
+}

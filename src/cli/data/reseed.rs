@@ -1,0 +1,214 @@
+//! `zabra restore` and `zabra recover`, which each give a server the first state of a new cluster.
+
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
+
+use serde_json::json;
+
+use super::{log::time_text, settings, spinner};
+use crate::{
+    cli::{
+        Failure, Result, input,
+        output::{self, Out, note},
+        serve::ConfigArgs,
+    },
+    config::Config,
+    model::{Epoch, Roster, Zxid},
+    replica::{self, Image},
+    state::RULES,
+    storage::{self, Offline, Storage, snapshot},
+    zab::{Base, Batch, Body, Membership, Recovered},
+};
+
+/// How many elections the old cluster may have held since the state that we have of it.
+const EPOCH_MARGIN: u32 = 1 << 16;
+
+/// ZooKeeper's clients hold zxids as signed numbers. The rest is left for the new cluster's elections.
+const MAX_EPOCH: u32 = 1 << 30;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Restore {
+    /// What `zabra backup` wrote, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Give new zxids epochs above this, which must be above any that clients have seen. By default,
+    /// 65536 more than the backup's
+    #[arg(long, value_name = "N")]
+    epoch: Option<u32>,
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Recover {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Restore {
+    pub fn run(self, mut out: Out) -> Result {
+        let config = self.config.load()?;
+        let unused = unused_directory(&config)?;
+        let progress = output::progress("{spinner} {msg} {bytes} ({bytes_per_sec})").with_message("Read");
+        let backup = snapshot::read(progress.wrap_read(input::open(&self.file)?));
+        let backup = backup.map_err(Failure::file("restore", &self.file))?;
+        drop(progress);
+        check_rules(backup.base.membership.as_ref())?;
+
+        let taken_at = backup.base.zxid;
+        let image = unfounded(backup, self.epoch)?;
+        let (epoch, nodes) = (image.base.zxid.epoch(), image.state.summary().nodes);
+        let progress = spinner("Writing the state");
+        match unused {
+            Some(offline) => drop(offline.replace(image, epoch)?),
+            None => {
+                let mut seed = Some((image, epoch));
+                Storage::open(&settings(&config), || Ok(seed.take()))?;
+                if seed.is_some() {
+                    return Err(not_empty(&config));
+                }
+            }
+        }
+        drop(progress);
+        let lines = [
+            format!("Restored {nodes} nodes, as of {taken_at}, in {}.", config.data_dir.display()),
+            format!("Do the same on each member, then start them. New zxids will be above epoch {epoch}."),
+        ];
+        Ok(out.show(|| json!({ "zxid": taken_at, "nodes": nodes, "epoch": epoch }), lines)?)
+    }
+}
+
+/// A directory that a server has used but that has no history, or `None` if there is no directory.
+fn unused_directory(config: &Config) -> Result<Option<Offline>> {
+    let read = Offline::open(&settings(config)).and_then(|offline| Ok((offline.read()?.0, offline)));
+    match read {
+        Err(storage::Error::NoData(_)) => Ok(None),
+        Ok((recovered, offline)) if end(&recovered) == Zxid::ZERO => Ok(Some(offline)),
+        Ok(_) | Err(storage::Error::Damaged { .. }) => Err(not_empty(config)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn not_empty(config: &Config) -> Failure {
+    let mut ours =
+        [&config.data_dir, &config.log_dir].map(|dir| dir.join("zabra").display().to_string()).to_vec();
+    ours.dedup();
+    Failure::new(format!(
+        "this server already has a history: to replace it, first move {} away",
+        ours.join(" and ")
+    ))
+}
+
+impl Recover {
+    pub fn run(self, mut out: Out) -> Result {
+        let config = self.config.load()?;
+        let offline = Offline::open(&settings(&config))?;
+        let progress = spinner("Reading the history");
+        let (recovered, state) = offline.read()?;
+        drop(progress);
+        let last = end(&recovered);
+        if last == Zxid::ZERO {
+            return Err(Failure::new("this server has no history: recover another, or restore a backup"));
+        }
+        memberships(&recovered).try_for_each(|membership| check_rules(Some(membership)))?;
+        consequences(&recovered, &config).iter().for_each(|line| note(format_args!("{line}")));
+        if !self.yes {
+            confirm()?;
+        }
+
+        let mut image = Image { base: recovered.base, state };
+        let progress = output::progress("{spinner} Applied {pos} of {len} batches");
+        progress.set_length(recovered.batches.len() as u64);
+        progress.wrap_iter(recovered.batches.iter()).for_each(|batch| replica::replay(&mut image, batch));
+        drop(progress);
+        let image =
+            unfounded(image, Some(recovered.accepted.max(last.epoch()).0.saturating_add(EPOCH_MARGIN)))?;
+        let (epoch, nodes) = (image.base.zxid.epoch(), image.state.summary().nodes);
+        let progress = spinner("Writing the state");
+        let aside = offline.replace(image, epoch)?.display().to_string();
+        drop(progress);
+        let lines = [
+            format!("Recovered {nodes} nodes, as of {last}. The old files are in {aside}."),
+            "Empty the other members' zabra directories. Then start this server first, and the others after it.".into(),
+        ];
+        Ok(out.show(|| json!({ "zxid": last, "nodes": nodes, "epoch": epoch, "old_files": aside }), lines)?)
+    }
+}
+
+fn consequences(recovered: &Recovered, config: &Config) -> Vec<String> {
+    let ids = |roster: &Roster| roster.keys().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let old = memberships(recovered).last().map_or("none".into(), |membership| ids(&membership.roster));
+    let time = recovered.batches.last().map(|batch| format!(" ({})", time_text(batch.time_ms)));
+    let (last, committed) = (end(recovered), recovered.committed);
+    let mut lines = vec![
+        format!("This founds a new cluster on server {}'s history alone.", config.id),
+        format!(
+            "- The history ends at {last}{}. Any later write is LOST, even if it was acknowledged.",
+            time.unwrap_or_default()
+        ),
+    ];
+    if committed < last {
+        lines.push(format!("- The writes after {committed} are kept, though some may never have committed."));
+    }
+    lines.extend([
+        "- Every session ends, with its locks and ephemeral nodes.".into(),
+        format!("- The members were {old}, and will be {}.", ids(&config.roster)),
+        "- If a majority of the old members ever runs again, there will be two clusters.".into(),
+    ]);
+    lines
+}
+
+fn confirm() -> Result {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::bad_input("nothing was changed: to accept this, add --yes"));
+    }
+    note(format_args!("Type yes to go on."));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    if answer.trim() == "yes" { Ok(()) } else { Err(Failure::new("nothing was changed")) }
+}
+
+/// `image` without its cluster: no members, no sessions, and a place in a far later epoch.
+///
+/// The result depends on the arguments alone, since members that each restore one backup take equal
+/// zxids to mean equal states. Keeping the counter tells different backups apart.
+fn unfounded(image: Image, epoch: Option<u32>) -> Result<Image> {
+    let old = image.base.zxid;
+    let epoch = epoch.unwrap_or(old.epoch().0.saturating_add(EPOCH_MARGIN));
+    if epoch <= old.epoch().0 || epoch > MAX_EPOCH {
+        let lowest = u64::from(old.epoch().0) + 1;
+        return Err(Failure::bad_input(format!(
+            "the new epoch is {epoch}, but must be from {lowest} to {MAX_EPOCH}"
+        )));
+    }
+    let zxid = Zxid::new(Epoch(epoch), old.counter());
+    let mut state = image.state.without_sessions();
+    state.adopt_roster(zxid, 0, Roster::new(), &mut Vec::new());
+    Ok(Image { base: Base { zxid, membership: None }, state })
+}
+
+fn check_rules(membership: Option<&Membership>) -> Result {
+    match membership.map(|membership| membership.rules) {
+        Some(rules) if rules > RULES => Err(Failure::new(format!(
+            "that history follows version {rules} of the rules, and this zabra knows only {RULES}: use a newer one"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn end(recovered: &Recovered) -> Zxid {
+    recovered.batches.last().map_or(recovered.base.zxid, Batch::last)
+}
+
+/// Oldest first.
+fn memberships(recovered: &Recovered) -> impl Iterator<Item = &Membership> {
+    let logged = recovered.batches.iter().filter_map(|batch| match &batch.body {
+        Body::Membership(membership) => Some(&**membership),
+        Body::Writes(_) => None,
+    });
+    recovered.base.membership.iter().chain(logged)
+}
