@@ -39,7 +39,7 @@ pub(super) struct Database {
     nodes: HashMap<String, Znode>,
     /// For each owner, its nodes, along with some paths that are no longer its own.
     owned: HashMap<u64, Vec<String>>,
-    /// The digest that the last replayed write carried.
+    /// What the log says that the digest of `nodes` is, if it says.
     expected_digest: Option<u64>,
 }
 
@@ -70,7 +70,9 @@ impl Database {
     }
 
     pub fn apply(&mut self, txn: Txn) {
-        (self.zxid, self.expected_digest) = (txn.zxid, txn.digest);
+        self.zxid = txn.zxid;
+        // A failed write carries no digest, and leaves the last one true.
+        self.expected_digest = txn.digest.or(self.expected_digest.filter(|_| txn.effects.is_empty()));
         for effect in txn.effects {
             self.apply_effect(effect, txn.session, txn.time_ms);
         }
