@@ -119,7 +119,7 @@ fn member_row(status: &MemberStatus) -> [String; 8] {
         known((status.member.peer_port != 0).then(|| status.member.peer_address())),
         known(status.role),
         votes.into(),
-        status.health.to_string(),
+        format!("{}{}", status.health, if status.disk_is_low { ", disk low" } else { "" }),
         known(status.last_zxid),
         known(status.lag),
         known(status.version.as_ref()),
@@ -146,6 +146,7 @@ fn status_json(status: &Status) -> Value {
             "last_zxid": status.last_zxid,
             "lag": status.lag,
             "version": status.version,
+            "disk_is_low": status.disk_is_low,
         })
     };
     json!({

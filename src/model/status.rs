@@ -47,6 +47,8 @@ pub struct MemberStatus {
     pub lag: Option<u64>,
     /// The release that it runs.
     pub version: Option<String>,
+    /// Whether it is short of space. While a voter is, every server refuses creates and sets.
+    pub disk_is_low: bool,
 }
 
 /// A server's state in Fast Leader Election.

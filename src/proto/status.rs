@@ -69,6 +69,7 @@ impl From<MemberStatus> for wire::MemberStatus {
             last_zxid: status.last_zxid.map(|zxid| zxid.0),
             lag: status.lag,
             version: status.version,
+            disk_is_low: status.disk_is_low,
         }
     }
 }
@@ -92,6 +93,7 @@ impl TryFrom<wire::MemberStatus> for MemberStatus {
             last_zxid: status.last_zxid.map(Zxid),
             lag: status.lag,
             version: status.version,
+            disk_is_low: status.disk_is_low,
         })
     }
 }

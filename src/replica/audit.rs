@@ -17,7 +17,7 @@ const DIGESTS_KEPT: usize = 8192;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Bulletin {
     pub version: String,
-    disk_is_low: bool,
+    pub disk_is_low: bool,
     applied: Zxid,
     digest: u64,
     /// The peers whose state matched its own when they were last compared.

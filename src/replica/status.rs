@@ -70,6 +70,10 @@ impl Replica {
                 true => Some(env!("CARGO_PKG_VERSION").into()),
                 false => self.bulletin_of(id).map(|bulletin| bulletin.version),
             },
+            disk_is_low: match is_self {
+                true => self.disk_is_low,
+                false => self.bulletin_of(id).is_some_and(|bulletin| bulletin.disk_is_low),
+            },
         }
     }
 

@@ -130,7 +130,9 @@ fn joining(id: ServerId, member: Member) -> RosterChange {
 /// The part of a status whose changes are streamed.
 fn outline(status: &model::Status) -> impl PartialEq {
     let members: Vec<_> = (status.members.iter())
-        .map(|member| (member.id, &member.member, member.voting, member.health, member.role))
+        .map(|member| {
+            (member.id, &member.member, member.voting, member.health, member.role, member.disk_is_low)
+        })
         .collect();
     (status.role, status.ready, status.leader, status.epoch, status.settled, members)
 }

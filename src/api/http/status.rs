@@ -35,7 +35,6 @@ pub(super) async fn report(State((context, history)): State<(Context, History)>)
         "watches": status.watches,
         "disk_used_bytes": metrics.data_dir_bytes.load(Relaxed) + metrics.log_dir_bytes.load(Relaxed),
         "disk_free_bytes": metrics.free_bytes.load(Relaxed),
-        "disk_min_free_bytes": config.min_free_bytes,
         "members": status.members.iter().map(member).collect::<Value>(),
         "elections": node.elections().iter().map(election).collect::<Value>(),
         "history": history.samples(),
@@ -54,6 +53,7 @@ fn member(status: &MemberStatus) -> Value {
         "last_zxid": text(status.last_zxid),
         "lag": status.lag,
         "version": status.version,
+        "disk_is_low": status.disk_is_low,
     })
 }
 

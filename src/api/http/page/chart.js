@@ -41,8 +41,7 @@ export class Chart {
   }
 
   show(samples, marks, now) {
-    const age = now - (samples[0]?.at_ms ?? now);
-    const window = [60_000, 120_000].find((window) => window >= age) ?? 300_000;
+    const window = Math.max(60_000, now - (samples[0]?.at_ms ?? now));
     const recent = (item) => item.at_ms >= now - window;
     this.data = { samples: samples.filter(recent), marks: marks.filter(recent), now, window };
     this.draw();

@@ -17,9 +17,11 @@ function verdict(status) {
   const tally = `${up} of ${plural(voters.length, "voter")} up`;
   if (!status.ready && status.leader) return ["warn", "Catching up", `with server ${status.leader}`];
   if (!status.ready) return ["bad", spare < 0 ? "No quorum" : "No leader", tally];
-  if (status.disk_free_bytes < status.disk_min_free_bytes) {
-    return ["bad", "Disk nearly full", "only reads and deletes are accepted"];
+  if (!status.members.some((member) => member.id === status.id)) {
+    return ["warn", "Not a member", "this server has been removed, or is yet to be added"];
   }
+  const full = voters.find((member) => member.disk_is_low);
+  if (full) return ["bad", "Disk nearly full", `on server ${full.id}, so only reads and deletes are accepted`];
   const reason = `server ${status.leader} leads; ${tally}, ${spare > 0 ? spare : "none"} to spare`;
   if (status.members.some((member) => member.health !== "UP")) return ["warn", "Degraded", reason];
   return status.settled ? ["good", "Healthy", reason] : ["warn", "Changing members", reason];
@@ -52,7 +54,7 @@ function memberRow(member, status) {
     "tr", "",
     el("td", "", el("b", "", `Server ${member.id}`), member.id === status.id && el("small", "", "this one")),
     el("td", "", member.role ? el("span", `role ${member.role.toLowerCase()}`, member.role) : "–"),
-    el("td", "", el("span", `health ${tone}`, member.health)),
+    el("td", "", el("span", `health ${tone}`, member.health), member.disk_is_low && el("small", "", "disk low")),
     el("td", "", vote),
     el("td", "", member.address ? el("code", "", member.address) : "standalone"),
     number(member.last_zxid && zxid(member.last_zxid)),
@@ -81,7 +83,7 @@ function electionItem({ at_ms, reasons, round, outcome }, now) {
     el(
       "div", "",
       el("b", "", outcome ? `Server ${outcome.leader} leads` : "Looking for a leader"),
-      el("small", "", outcome ? `round ${round}, ${took}` : `round ${round}`),
+      el("small", "", outcome ? `round ${round}, took ${took}` : `round ${round}`),
       el("p", "", [...reasons].join(" → ")),
     ),
   );

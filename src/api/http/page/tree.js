@@ -1,6 +1,6 @@
 // The tree browser. The place is kept in the URL's fragment, and the login only in memory.
 
-import { byId, bytes, date, el, plural, visible, zxid } from "./text.js";
+import { byId, bytes, count, date, el, visible, zxid } from "./text.js";
 
 const PERMISSIONS = { c: 4, d: 8, r: 1, w: 2, a: 16 };
 
@@ -59,7 +59,7 @@ function trail(path) {
 function children(path, node) {
   const items = node.children.map((name) => link(name, { path: `${path === "/" ? "" : path}/${name}` }));
   if (node.more) items.push(link("next page…", { path, after: node.children.at(-1) }));
-  const total = node.child_count === 1 ? "1 child" : plural(node.child_count, "child").replace(/s$/, "ren");
+  const total = node.child_count === 1 ? "1 child" : `${count(node.child_count)} children`;
   return el("ul", "children", el("li", "faint", total), ...items.map((item) => el("li", "", item)));
 }
 
