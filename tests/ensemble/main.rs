@@ -5,5 +5,6 @@ pub mod cli;
 mod data;
 mod grpc;
 pub mod harness;
+mod operations;
 mod ports;
 pub mod zookeeper;
