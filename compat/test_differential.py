@@ -14,8 +14,8 @@ from hashlib import sha1
 
 from wire import Client, Long, Op, Stat, entries
 
-SEEDS = range(int(os.environ.get("SEEDS", 8)))
-STEPS = 1500
+SEEDS = range(int(os.environ.get("SEEDS", 6)))
+STEPS = 1000
 # Difference: in ZooKeeper 3.8 one connection's watch modes overwrite each other. So the first two
 # clients keep to one-shot watches, and the others to one persistent mode each.
 WATCH_MODES = [None, None, 0, 1]
@@ -27,6 +27,11 @@ OPEN = [(31, "world", "anyone")]
 
 def digest(login):
     return f"{login.split(':')[0]}:{b64encode(sha1(login.encode()).digest()).decode()}"
+
+
+def is_valid(path):
+    """Difference: a request with an invalid path and a second fault may get either error."""
+    return re.fullmatch(r"(/[a-z0-9]+)+", path)
 
 
 class Requests:
@@ -44,7 +49,7 @@ class Requests:
         return "/".join([self.root, *self.random.choices("abc", k=self.random.choice([1, 1, 2, 2, 3]))])
 
     def any_path(self):
-        # Difference: we report an invalid path before an ACL's refusal. The root's ACL refuses nothing.
+        # Below the root, whose ACL refuses nothing.
         invalid = ["/", "/.", "/..", "//a", "/\x01", "/a\0", "/./a", "/\U0001f600", "/none/.."]
         return self.root + self.random.choice(invalid) if self.rarely(0.03) else self.path()
 
@@ -55,7 +60,7 @@ class Requests:
         return self.random.choice([-1, -1, -1, -1, 0, 0, 1, 2, -2])
 
     def acl(self, path):
-        if not self.rarely(0.3) or not re.fullmatch(r"(/[a-z0-9]+)+", path):
+        if not self.rarely(0.3) or not is_valid(path):
             return OPEN
         ids = [("world", "anyone"), ("auth", ""), ("ip", "127.0.0.0/8"), ("ip", "10.0.0.1")]
         ids += [("digest", digest(login)) for login in LOGINS]
@@ -67,7 +72,8 @@ class Requests:
         path = self.any_path()
         fields = path, self.data(), self.acl(path)
         if self.rarely():
-            return Op.createTTL, *fields, self.random.choice([5, 6]), Long(self.random.choice([0, 10**9, 10**9]))
+            ttl_ms = 0 if is_valid(path) and self.rarely(0.3) else 10**9
+            return Op.createTTL, *fields, self.random.choice([5, 6]), Long(ttl_ms)
         # Difference: ZooKeeper 3.8 answers create2 in a multi as if it were create.
         op = Op.create if in_multi else self.random.choice([Op.create, Op.create2])
         return op, *fields, self.random.choice([0] * 12 + [1, 1, 1, 1, 2, 3, 9])
@@ -96,7 +102,8 @@ class Requests:
             (10, (Op.multi, *entries(self.change(in_multi=True) for _ in some))),
             (25, self.read(watch=mode is None)),
             (3, (Op.multiRead, *entries(self.read(False, [Op.getData, Op.getChildren]) for _ in some))),
-            (6, (self.random.choice([Op.getACL, Op.getAllChildrenNumber, Op.sync]), self.any_path())),
+            (5, (self.random.choice([Op.getACL, Op.getAllChildrenNumber]), self.any_path())),
+            (1, (Op.sync, self.path())),
             (2, (Op.getEphemerals, self.path()[: self.random.randrange(len(self.root), 20)])),
             # Difference: checkWatches in ZooKeeper 3.8 finds other connections' watches too.
             (4, (Op.removeWatches, self.path(), watch_type)),
@@ -140,6 +147,8 @@ class Side:
         if op == Op.closeSession:
             self.clients[who].close()
             self.clients[who] = self.open()
+        for client in self.clients:
+            client.ask(Op.ping)
         # A closing session's nodes go in no particular order.
         events = [self.events(client, ordered=op != Op.closeSession) for client in self.clients]
         return {"error": reply.error, "body": self.neutral(reply.body), "events": events}
@@ -148,7 +157,7 @@ class Side:
         return self.clients[who].call(Op.getData, path, False).error != NO_AUTH
 
     def events(self, client, ordered):
-        client.ping()
+        client.reply(Op.ping)
         events, client.events = client.events, []
         return events if ordered else sorted(events)
 

@@ -14,6 +14,7 @@ Op = IntEnum("Op", {
     "auth": 100, "setWatches": 101, "getEphemerals": 103, "getAllChildrenNumber": 104, "setWatches2": 105,
     "addWatch": 106, "whoAmI": 107, "closeSession": -11,
 })
+XIDS = {Op.ping: -2, Op.auth: -4}
 Stat = namedtuple("Stat", "czxid mzxid ctime mtime version cversion aversion owner length children pzxid")
 Reply = namedtuple("Reply", "zxid error body")
 
@@ -112,13 +113,18 @@ class Client:
         assert self.session, "the session has expired"
 
     def call(self, op, *fields):
-        """Makes one request. Events that come before its reply are added to `events`."""
-        sent = {Op.ping: -2, Op.auth: -4}.get(op, 1)
-        self._send(sent, op, *fields)
+        self.ask(op, *fields)
+        return self.reply(op)
+
+    def ask(self, op, *fields):
+        self._send(XIDS.get(op, 1), op, *fields)
+
+    def reply(self, op):
+        """Reads the next reply. Events that come before it are added to `events`."""
         while True:
             frame = self._receive()
             xid, zxid, error = frame.unpack(">iqi")
-            if xid == sent:
+            if xid == XIDS.get(op, 1):
                 reply = Reply(zxid, error, None if error else frame.body(op))
                 assert not frame.data, f"{op.name} left {frame.data} after {reply}"
                 return reply
