@@ -7,4 +7,5 @@ mod grpc;
 pub mod harness;
 mod operations;
 mod ports;
+mod takeover;
 pub mod zookeeper;
