@@ -10,13 +10,12 @@ use crate::{
 /// Roughly what a node costs in a snapshot, besides its data.
 const NODE_OVERHEAD_BYTES: u64 = 64;
 
-/// Applies a batch with no clients to tell, exactly as a running server would.
-pub fn replay(image: &mut Image, batch: &Batch) {
-    let changes = &mut Vec::new();
+/// Applies a batch with no clients to tell, exactly as a running server would, and adds what it
+/// changed to `changes`.
+pub fn replay(image: &mut Image, batch: &Batch, changes: &mut Vec<Change>) {
     for (zxid, txn) in decode(batch) {
         if txn.origin.is_none_or(|origin| image.state.admit(origin)) {
             let _ = image.state.apply(zxid, batch.time_ms, txn, changes);
-            changes.clear();
         }
     }
     finish(&mut image.state, &mut image.base, batch, changes);

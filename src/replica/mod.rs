@@ -264,7 +264,7 @@ impl Replica {
         &self.zab
     }
 
-    fn applied_zxid(&self) -> Zxid {
+    pub fn applied_zxid(&self) -> Zxid {
         self.applied.zxid
     }
 

@@ -1,0 +1,136 @@
+//! The protocol's invariants, checked from outside after every step of every server.
+//!
+//! - **Primary order**: one server writes each epoch, and starts it on all that was committed before.
+//! - **Agreement**: there is one committed history, and every state is that of a prefix of it.
+//! - **Durability**: a batch commits only once a quorum of disks holds it, and none lets go of it.
+
+use std::collections::BTreeMap;
+
+use zabra::{
+    model::{Epoch, ServerId, Zxid},
+    replica::{self, Image, Replica},
+    state::Change,
+    zab::{Batch, Body, Membership, Seats},
+};
+
+use super::Disk;
+
+#[derive(Default)]
+pub struct Checker {
+    /// The committed history, applied by a replay of its own.
+    pub truth: Image,
+    /// Every change that it made.
+    pub changes: Vec<Change>,
+    /// The disks that were wiped, as they were. Their acks may still be on the way.
+    pub lost_disks: Vec<(u64, Disk)>,
+    /// A server whose state a test has corrupted.
+    pub corrupted: Option<u64>,
+    /// Every batch that any server has logged, by its last zxid.
+    proposed: BTreeMap<Zxid, Batch>,
+    primaries: BTreeMap<Epoch, (u64, Zxid)>,
+    /// The digest after each committed batch.
+    committed: BTreeMap<Zxid, u64>,
+    /// The membership that each server had in force after its last step.
+    memberships: BTreeMap<u64, Membership>,
+}
+
+impl Checker {
+    pub fn on_append(&mut self, id: u64, batch: &Batch) {
+        if let Some(first_seen) = self.proposed.get(&batch.last()) {
+            return assert_eq!(batch, first_seen, "agreement: one zxid names two batches");
+        }
+        let epoch = batch.first.epoch();
+        match self.primaries.insert(epoch, (id, batch.last())) {
+            Some(before) => assert_eq!(before, (id, batch.prev), "primary order: epoch {epoch} has forked"),
+            None => {
+                assert_eq!(batch.first.counter(), 0, "primary order: epoch {epoch} has no first record");
+                let earlier =
+                    self.committed.range(..batch.first).next_back().map_or(Zxid::ZERO, |(&zxid, _)| zxid);
+                let inherited = self.chain(earlier, batch.prev).is_some();
+                assert!(
+                    inherited,
+                    "primary order: server {id} opened epoch {epoch} without the committed {earlier}"
+                );
+            }
+        }
+        self.proposed.insert(batch.last(), batch.clone());
+    }
+
+    pub fn on_step<'a>(&mut self, id: u64, replica: &Replica, disks: impl Iterator<Item = (u64, &'a Disk)>) {
+        let (applied, tip, membership) =
+            (replica.applied_zxid(), self.truth.base.zxid, replica.zab().membership());
+        if applied > tip {
+            let lost = self.lost_disks.iter().map(|(id, disk)| (*id, disk));
+            let holder = |(id, disk): (u64, &Disk)| disk.holds(applied).then_some((id, disk.id));
+            let holders: Vec<_> = disks.filter_map(holder).chain(lost.filter_map(holder)).collect();
+            let has_majority = |seats: &Seats| {
+                let is_held = |(id, seat): &(&ServerId, &Option<_>)| {
+                    holders
+                        .iter()
+                        .any(|(holder, disk)| *holder == id.0 && seat.is_none_or(|seat| seat == *disk))
+                };
+                2 * seats.iter().filter(is_held).count() > seats.len()
+            };
+            let has_quorum =
+                |it: &Membership| has_majority(&it.seats) && it.outgoing.iter().all(has_majority);
+            // The step may have logged a new membership after its commit.
+            let is_durable = has_quorum(membership) || self.memberships.get(&id).is_some_and(has_quorum);
+            assert!(
+                is_durable,
+                "durability: server {id} committed {applied} before a quorum of disks held it"
+            );
+            self.extend_history(id, applied);
+        }
+        if applied > Zxid::ZERO && self.corrupted != Some(id) {
+            let expected = self.committed.get(&applied);
+            assert!(
+                expected.is_some(),
+                "agreement: server {id} applied {applied}, which the history skipped"
+            );
+            assert_eq!(
+                expected,
+                Some(&replica.image().state.digest()),
+                "agreement: server {id} differs at {applied}"
+            );
+        }
+        if self.memberships.get(&id) != Some(membership) {
+            self.memberships.insert(id, membership.clone());
+        }
+    }
+
+    /// The last committed batch that a disk holds.
+    pub fn last_committed_on(&self, disk: &Disk) -> Zxid {
+        let mut logged = disk.batches.iter().rev().map(Batch::last);
+        logged.find(|zxid| self.committed.contains_key(zxid)).unwrap_or(disk.snapshot.base.zxid)
+    }
+
+    /// The memberships in the committed history, oldest first.
+    pub fn committed_memberships(&self) -> impl Iterator<Item = &Membership> {
+        self.committed.keys().filter_map(|zxid| match &self.proposed[zxid].body {
+            Body::Membership(membership) => Some(&**membership),
+            Body::Writes(_) => None,
+        })
+    }
+
+    fn extend_history(&mut self, id: u64, applied: Zxid) {
+        let tip = self.truth.base.zxid;
+        let batches = self.chain(tip, applied);
+        let batches =
+            batches.unwrap_or_else(|| panic!("agreement: server {id} committed {applied} without {tip}"));
+        for zxid in batches {
+            replica::replay(&mut self.truth, &self.proposed[&zxid], &mut self.changes);
+            self.committed.insert(zxid, self.truth.state.digest());
+        }
+    }
+
+    /// The batches after `from`, through `to`, if `to` descends from it.
+    fn chain(&self, from: Zxid, to: Zxid) -> Option<Vec<Zxid>> {
+        let (mut chain, mut at) = (Vec::new(), to);
+        while at > from {
+            chain.push(at);
+            at = self.proposed[&at].prev;
+        }
+        chain.reverse();
+        (at == from).then_some(chain)
+    }
+}

@@ -1,0 +1,230 @@
+//! One server: the real replica, driven as `node` drives it.
+
+use zabra::{
+    model::{Error, Roster, ServerId},
+    replica::{ConnectionId, Effect, Halt, Image, Output, Replica, Request, StorageTask},
+    state::Caller,
+    zab::{DiskTask, Message, Reason, StreamId, Ticket, Time},
+};
+
+use super::{Disk, Event, World};
+
+pub struct Server {
+    pub replica: Option<Replica>,
+    pub disk: Disk,
+    pub reasons: Vec<Reason>,
+    pub halt: Option<Halt>,
+    seed_roster: Roster,
+    inbox: Vec<Input>,
+    is_frozen: bool,
+    disk_is_hung: bool,
+    /// How many tasks the sync in progress covers.
+    syncing: Option<usize>,
+}
+
+pub enum Input {
+    Message(u64, Message),
+    LinkReset(u64),
+    Snapshot(u64, StreamId, Box<Image>),
+    SnapshotFailed(u64, StreamId),
+    Stored(Ticket),
+    Open(ConnectionId, Caller),
+    Requests(ConnectionId, Vec<Request>),
+    Close(ConnectionId),
+    TransferLeadership(Option<u64>),
+}
+
+impl Server {
+    pub fn new(seed_roster: Roster, disk: Disk) -> Server {
+        Server {
+            replica: None,
+            disk,
+            reasons: Vec::new(),
+            halt: None,
+            seed_roster,
+            inbox: Vec::new(),
+            is_frozen: false,
+            disk_is_hung: false,
+            syncing: None,
+        }
+    }
+}
+
+/// Faults.
+impl World {
+    pub fn start(&mut self, id: u64) {
+        if self.is_up(id) {
+            return;
+        }
+        self.trace(format_args!("start {id}"));
+        let (mut settings, seed, now) = (self.settings.clone(), self.rng.u64(..), self.now);
+        let server = self.server(id);
+        (settings.zab.id, settings.zab.seed_roster) = (ServerId(id), server.seed_roster.clone());
+        let (recovered, state) = server.disk.recover();
+        server.replica = Some(Replica::new(settings, recovered, state, seed, now));
+        server.halt = None;
+        for other in self.ids().into_iter().filter(|&other| other != id) {
+            self.dial(id, other);
+            self.dial(other, id);
+        }
+        self.wake(id);
+    }
+
+    /// A power cut: every disk task that was not done is lost.
+    pub fn crash(&mut self, id: u64) {
+        self.trace(format_args!("crash {id}"));
+        let server = self.server(id);
+        server.replica = None;
+        server.inbox.clear();
+        server.disk.waiting.clear();
+        (server.is_frozen, server.disk_is_hung, server.syncing) = (false, false, None);
+        self.drop_clients(id);
+        for other in self.ids() {
+            self.break_link(id, other);
+            self.break_link(other, id);
+        }
+    }
+
+    /// A crash that the disk's next `tasks` tasks survive, though the server never learns so.
+    pub fn crash_after(&mut self, id: u64, tasks: usize) {
+        self.perform(id, tasks);
+        self.crash(id);
+    }
+
+    pub fn wipe(&mut self, id: u64) {
+        self.crash(id);
+        self.trace(format_args!("wipe {id}"));
+        let empty = Disk::empty(&mut self.rng);
+        let lost = std::mem::replace(&mut self.server(id).disk, empty);
+        self.checker.lost_disks.push((id, lost));
+    }
+
+    pub fn disk_mut(&mut self, id: u64) -> &mut Disk {
+        &mut self.server(id).disk
+    }
+
+    pub fn set_frozen(&mut self, id: u64, is_frozen: bool) {
+        self.trace(format_args!("frozen {id}: {is_frozen}"));
+        self.server(id).is_frozen = is_frozen;
+    }
+
+    pub fn set_disk_hung(&mut self, id: u64, is_hung: bool) {
+        self.trace(format_args!("disk hung {id}: {is_hung}"));
+        self.server(id).disk_is_hung = is_hung;
+        self.schedule(Time::ZERO, Event::DiskDone(id));
+    }
+
+    pub fn transfer_leadership(&mut self, via: u64, successor: Option<u64>) {
+        self.give(via, Input::TransferLeadership(successor));
+    }
+}
+
+impl World {
+    fn server(&mut self, id: u64) -> &mut Server {
+        self.servers.get_mut(&id).unwrap()
+    }
+
+    /// Inputs wait a moment, so that they are sometimes taken singly and sometimes together.
+    pub(super) fn give(&mut self, id: u64, input: Input) {
+        let server = self.server(id);
+        if server.replica.is_some() {
+            server.inbox.push(input);
+            if server.inbox.len() == 1 {
+                let delay = self.up_to(self.network_delay / 4);
+                self.schedule(delay, Event::Wake(id));
+            }
+        }
+    }
+
+    pub(super) fn drop_clients(&mut self, id: u64) {
+        for (_, outputs) in self.connections.values_mut().filter(|(server, _)| *server == id) {
+            outputs.push((self.now, Output::Closed(Error::Unavailable("the server is down".into()))));
+        }
+    }
+
+    pub(super) fn wake(&mut self, id: u64) {
+        let server = self.servers.get_mut(&id).unwrap();
+        let Some(replica) = server.replica.as_mut().filter(|_| !server.is_frozen) else { return };
+        replica.advance(self.now, self.now.as_millis() as i64);
+        for input in server.inbox.drain(..) {
+            match input {
+                Input::Message(from, message) => replica.receive(ServerId(from), message),
+                Input::LinkReset(peer) => replica.link_reset(ServerId(peer)),
+                Input::Snapshot(from, stream, image) => {
+                    replica.receive_snapshot(ServerId(from), stream, *image)
+                }
+                Input::SnapshotFailed(to, stream) => replica.snapshot_failed(ServerId(to), stream),
+                Input::Stored(ticket) => replica.stored(ticket),
+                Input::Open(connection, caller) => replica.open(connection, caller),
+                Input::Requests(connection, requests) => replica.submit(connection, requests),
+                Input::Close(connection) => replica.close(connection),
+                Input::TransferLeadership(successor) => replica.transfer_leadership(successor.map(ServerId)),
+            }
+        }
+        for effect in replica.flush() {
+            self.carry_out(id, effect);
+        }
+        let disks = self.servers.iter().map(|(&id, server)| (id, &server.disk));
+        self.checker.on_step(id, self.servers[&id].replica.as_ref().unwrap(), disks);
+        if self.servers[&id].halt.is_some() {
+            self.crash(id);
+        }
+        self.start_disk_work(id);
+    }
+
+    fn carry_out(&mut self, id: u64, effect: Effect) {
+        match effect {
+            Effect::Send { to, message } if self.servers.contains_key(&to.0) => self.send(id, to.0, message),
+            Effect::SendSnapshot { to, stream, image } => self.start_transfer(id, to.0, stream, &image),
+            Effect::Store(ticket, task) => {
+                if let StorageTask::Log(DiskTask::Append(batch)) = &task {
+                    self.checker.on_append(id, batch);
+                }
+                self.server(id).disk.waiting.push_back((ticket, task));
+            }
+            Effect::Output { to, outputs, .. } => {
+                if let Some((_, waiting)) = self.connections.get_mut(&to) {
+                    waiting.extend(outputs.into_iter().map(|output| (self.now, output)));
+                }
+            }
+            Effect::RoleChanged(transition) => {
+                self.trace(format_args!("server {id}: {transition:?}"));
+                self.server(id).reasons.push(transition.reason);
+            }
+            Effect::Halt(halt) => self.server(id).halt = Some(halt),
+            Effect::Send { .. } | Effect::Roster(_) => {}
+        }
+    }
+
+    fn start_disk_work(&mut self, id: u64) {
+        let server = self.server(id);
+        if server.syncing.is_none() && !server.disk.waiting.is_empty() {
+            server.syncing = Some(server.disk.waiting.len());
+            let delay = self.up_to(self.disk_delay);
+            self.schedule(delay, Event::DiskDone(id));
+        }
+    }
+
+    pub(super) fn finish_disk_work(&mut self, id: u64) {
+        let server = self.server(id);
+        if !server.disk_is_hung
+            && let Some(tasks) = server.syncing.take()
+        {
+            if let Some(ticket) = self.perform(id, tasks) {
+                self.give(id, Input::Stored(ticket));
+            }
+            self.start_disk_work(id);
+        }
+    }
+
+    fn perform(&mut self, id: u64, tasks: usize) -> Option<Ticket> {
+        let disk = &mut self.servers.get_mut(&id).unwrap().disk;
+        let mut last_ticket = None;
+        for _ in 0..tasks {
+            let held = self.checker.last_committed_on(disk);
+            last_ticket = disk.perform_next().or(last_ticket);
+            assert!(disk.holds(held), "durability: server {id} removed the committed {held} from its disk");
+        }
+        last_ticket
+    }
+}
