@@ -257,7 +257,9 @@ impl Zab {
     }
 
     fn look(&mut self, reason: Reason) {
-        if let State::Following(follower) = &self.state {
+        if let State::Following(follower) = &self.state
+            && !matches!(reason, Reason::LeaderLeft(_))
+        {
             // Only fresh word from that leader may draw us back to it.
             self.core.forget(follower.leader());
         }

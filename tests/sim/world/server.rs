@@ -114,6 +114,13 @@ impl World {
         self.schedule(Time::ZERO, Event::DiskDone(id));
     }
 
+    /// Acts on a replica directly. The effects are returned, and not carried out.
+    pub fn inject(&mut self, id: u64, act: impl FnOnce(&mut Replica)) -> Vec<Effect> {
+        let replica = self.server(id).replica.as_mut().unwrap();
+        act(replica);
+        replica.flush()
+    }
+
     pub fn transfer_leadership(&mut self, via: u64, successor: Option<u64>) {
         self.give(via, Input::TransferLeadership(successor));
     }

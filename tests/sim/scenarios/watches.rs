@@ -1,0 +1,132 @@
+//! Watches: nothing is missed silently, and no reply runs ahead of an event.
+
+use zabra::{
+    model::{Error, EventKind, Scope, Zxid},
+    replica::{Call, ConnectionId, Freshness, NoticeKind, Output, Rearm, Request, Subscription},
+    state::Read,
+};
+
+use super::{ensemble, forgetful_ensemble, started};
+use crate::{
+    clients::{delete, path, set, write},
+    world::{World, ms},
+};
+
+fn subscribe(name: &str, after: Option<Zxid>, once: bool) -> Call {
+    let subscription =
+        Subscription { path: path(name), scope: Scope::Subtree, after, once, with_node: false };
+    Call::Subscribe { id: 0, subscription }
+}
+
+/// What a connection has been sent, in short.
+fn story(world: &mut World, client: ConnectionId) -> Vec<String> {
+    world.run_for(ms(50));
+    let lines = world.take_outputs(client).into_iter().flat_map(|(_, output)| match output {
+        Output::Reply { .. } => vec!["reply".into()],
+        Output::Notice { kind: NoticeKind::Node(kind), path, .. } => vec![format!("{kind:?} {path}")],
+        Output::Notice { path, .. } => vec![format!("Children {path}")],
+        Output::Events { events, .. } => {
+            events.iter().map(|it| format!("{:?} {}", it.kind, it.path)).collect()
+        }
+        other => vec![format!("{other:?}")],
+    });
+    lines.collect()
+}
+
+#[test]
+fn a_node_that_came_and_went_while_the_watcher_was_away_is_reported() {
+    let mut world = ensemble(3);
+    let seen = world.create(1, "/dir");
+    world.create(2, "/dir/brief");
+    let other = world.client(2);
+    world.call(other, write(delete(path("/dir/brief")))).unwrap();
+
+    let client = world.client(3);
+    world.send_call(client, subscribe("/dir", Some(seen), false));
+    assert_eq!(story(&mut world, client), ["reply", "Created /dir/brief", "Deleted /dir/brief"]);
+}
+
+#[test]
+fn an_event_comes_after_the_reply_that_armed_it_and_before_any_that_reveals_it() {
+    let mut world = ensemble(3);
+    world.create(1, "/node");
+    let client = world.client(1);
+    let watch = Call::Read { read: Read::Data(path("/node")), freshness: Freshness::Local, watch: true };
+    let calls = [watch, subscribe("/node", None, false), write(set("/node")), write(set("/node"))];
+    world.submit(client, calls.into_iter().map(|call| Request { tag: 0, call }).collect());
+    let changed = format!("{:?} /node", EventKind::Changed);
+    assert_eq!(story(&mut world, client), ["reply", "reply", &changed, &changed, "reply", &changed, "reply"]);
+}
+
+#[test]
+fn restored_watches_fire_for_what_was_missed_before_the_reply() {
+    let mut world = ensemble(3);
+    let since = ["/set", "/gone", "/dir", "/same"].map(|name| world.create(1, name))[3];
+    let client = world.client(1);
+    for command in [set("/set"), delete(path("/gone"))] {
+        world.call(client, write(command)).unwrap();
+    }
+    world.create(1, "/dir/new");
+
+    let data = ["/set", "/gone", "/same"].map(path).into();
+    let rearm = Rearm {
+        since,
+        data,
+        missing: vec![path("/dir/new")],
+        children: vec![path("/dir")],
+        ..Rearm::default()
+    };
+    world.send_call(client, Call::RestoreWatches(Box::new(rearm)));
+    let missed = ["Changed /set", "Deleted /gone", "Created /dir/new", "Children /dir", "reply"];
+    assert_eq!(story(&mut world, client), missed);
+    world.send_call(client, write(set("/same")));
+    assert_eq!(story(&mut world, client), ["Changed /same", "reply"]);
+}
+
+#[test]
+fn a_one_shot_subscription_gets_all_of_one_write_and_nothing_after() {
+    let mut world = ensemble(3);
+    let client = world.client(1);
+    world.send_call(client, subscribe("/a", None, true));
+    world.create(2, "/a/b");
+    world.create(2, "/a/c");
+    assert_eq!(story(&mut world, client), ["reply", "Created /a", "Created /a/b"]);
+    assert_eq!(world.replica(1).status().watches, 0);
+}
+
+#[test]
+fn history_that_is_no_longer_held_is_an_error_and_a_quiet_watcher_is_kept_within_it() {
+    let mut world = World::new(3, 1);
+    world.settings.watch_history_bytes = 4000;
+    let mut world = started(world);
+    let start = world.create(1, "/quiet");
+    let quiet = world.client(1);
+    world.call(quiet, subscribe("/quiet", None, false)).unwrap();
+    for n in 0..100 {
+        world.create(1, &format!("/noise-{n}"));
+        world.run_for(ms(10));
+    }
+    let late = world.client(1);
+    assert!(matches!(
+        world.call(late, subscribe("/quiet", Some(start), false)),
+        Err(Error::HistoryGone { .. })
+    ));
+
+    let Some((_, Output::Events { through, .. })) = world.take_outputs(quiet).pop() else {
+        panic!("no progress")
+    };
+    world.call(late, subscribe("/quiet", Some(through), false)).unwrap();
+}
+
+#[test]
+fn a_server_that_catches_up_by_snapshot_closes_its_watchers_rather_than_skip_events() {
+    let mut world = forgetful_ensemble();
+    let client = world.client(1);
+    world.call(client, subscribe("/", None, false)).unwrap();
+    world.isolate(1);
+    world.run_for(ms(500));
+    (0..5).for_each(|n| _ = world.create(3, &format!("/{n}")));
+    world.break_link(3, 1);
+    world.heal();
+    assert!(matches!(world.reply(client), Err(Error::Unavailable(_))));
+}
