@@ -39,6 +39,16 @@ pub(super) fn read(s: &mut Settings, data_dir: &Path) -> Result<(ServerId, Roste
     Ok((id, roster))
 }
 
+/// Where this server listens for its peers.
+pub(super) fn listen_address(s: &mut Settings, me: &Member) -> Result<String, Error> {
+    let implied = match (s.or("quorumListenOnAllIPs", false)?, me.host.starts_with('[')) {
+        (false, _) => me.peer_address(),
+        (true, false) => format!("0.0.0.0:{}", me.peer_port),
+        (true, true) => format!("[::]:{}", me.peer_port),
+    };
+    s.or("peer.listenAddress", implied)
+}
+
 fn roster(s: &mut Settings) -> Result<Roster, Error> {
     if let Some(dynamic) = s.take::<PathBuf>("dynamicConfigFile")? {
         s.include(&dynamic)?;

@@ -48,7 +48,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub log_dir: PathBuf,
 
-    pub peer_listen_on_all: bool,
+    /// `host:port`.
+    pub peer_listen_address: String,
     pub peer_secret: Option<Secret>,
     pub peer_tls: Option<TlsFiles>,
     /// Whether peers that are not on loopback may go without a secret or TLS.
@@ -126,6 +127,7 @@ impl Config {
         let data_dir = data_dir(s)?;
         let (id, roster) = ensemble::read(s, &data_dir)?;
         let (client_address, secure_client_address) = client_addresses(s, &roster[&id])?;
+        let peer_listen_address = ensemble::listen_address(s, &roster[&id])?;
         let port_unification = s.or("client.portUnification", false)?;
         let client_tls = security::client_tls(s, secure_client_address.is_some() || port_unification)?;
         let providers = security::providers(s)?;
@@ -138,7 +140,7 @@ impl Config {
             roster,
             log_dir: s.take("dataLogDir")?.unwrap_or_else(|| data_dir.clone()),
             data_dir,
-            peer_listen_on_all: s.or("quorumListenOnAllIPs", false)?,
+            peer_listen_address,
             peer_secret: security::peer_secret(s)?,
             peer_tls: security::peer_tls(s)?,
             peer_insecure: s.or("peer.insecure", false)?,

@@ -145,9 +145,10 @@ pub(super) fn check_peers(config: &Config) -> Result<(), Error> {
     if config.may_leave_loopback() || config.is_standalone() {
         return Ok(());
     }
+    let listen_host = config.peer_listen_address.rsplit_once(':').unwrap_or_default().0;
     let exposure = match config.roster.iter().find(|(_, member)| !is_loopback(&member.host)) {
         Some((id, member)) => format!("server.{id} ({}) is not on loopback", member.host),
-        None if config.peer_listen_on_all => "quorumListenOnAllIPs is on".into(),
+        None if !is_loopback(listen_host) => format!("this server listens for peers on {listen_host}"),
         None => return Ok(()),
     };
     Err(Error(format!(

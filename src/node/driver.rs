@@ -179,7 +179,7 @@ impl<'a> Driver<'a> {
             peer::Event::SnapshotFailed(to, stream) => self.replica.snapshot_failed(to, stream),
             peer::Event::Link(peer, change) => {
                 if self.around.network.update(peer, change) {
-                    self.replica.link_reset(peer);
+                    self.replica.link_reset(peer, self.around.network.is_linked(peer));
                 }
             }
         }

@@ -60,8 +60,7 @@ pub async fn start(config: Arc<Config>) -> Result<(Node, Running), Error> {
     let (inputs, queue) = mpsc::unbounded_channel();
     let reporter = inputs.clone();
     let report = move |event| drop(reporter.send(Input::Peer(event)));
-    let max_write_bytes = settings(&config).max_write_bytes();
-    let network = Network::start(config.clone(), max_write_bytes, report).await.map_err(Error::Network)?;
+    let network = Network::start(config.clone(), report).await.map_err(Error::Network)?;
 
     let life = recovery::open(config.clone()).await?;
     let (status, elections) = (watch::Sender::new(life.replica.status()), watch::Sender::default());

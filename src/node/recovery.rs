@@ -23,7 +23,7 @@ pub(super) struct Life {
 
 pub(super) async fn open(config: Arc<Config>) -> Result<Life, Error> {
     spawn_blocking(move || match read(&config) {
-        Err(damage @ storage::Error::Damaged { .. }) if config.roster.len() == 1 => {
+        Err(damage @ storage::Error::Damaged { .. }) if config.is_standalone() => {
             Err(Error::NoOtherCopy(damage))
         }
         Err(damage @ storage::Error::Damaged { .. }) => discard(&config, damage),

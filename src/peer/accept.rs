@@ -18,7 +18,8 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
-    Context, Event, FRAME_BYTES, Failure, KEEPALIVE, LinkChange, PATIENCE, Source, WINDOW_BYTES, handshake,
+    Context, Event, FRAME_BYTES, Failure, KEEPALIVE, LinkChange, MESSAGE_BYTES, PATIENCE, Source,
+    WINDOW_BYTES, handshake,
     proto::{
         Frame, Lane,
         peer_server::{Peer, PeerServer},
@@ -31,13 +32,8 @@ use crate::{config::Config, model::ServerId};
 const MAX_CONNECTIONS: usize = 1024;
 
 pub(super) async fn bind(config: &Config) -> io::Result<TcpListener> {
-    let member = &config.roster[&config.id];
-    let address = match (config.peer_listen_on_all, member.host.starts_with('[')) {
-        (false, _) => member.peer_address(),
-        (true, false) => format!("0.0.0.0:{}", member.peer_port),
-        (true, true) => format!("[::]:{}", member.peer_port),
-    };
-    let listener = TcpListener::bind(&address).await;
+    let address = &config.peer_listen_address;
+    let listener = TcpListener::bind(address).await;
     listener.map_err(|error| {
         io::Error::new(error.kind(), format!("cannot listen for peers on {address}: {error}"))
     })
@@ -90,7 +86,7 @@ impl Callee {
     }
 
     async fn speak_grpc(&self, socket: impl AsyncRead + AsyncWrite + Unpin) -> Result<(), Failure> {
-        let service = PeerServer::new(self.clone()).max_decoding_message_size(self.context.max_frame_bytes);
+        let service = PeerServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES);
         http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .initial_stream_window_size(WINDOW_BYTES)

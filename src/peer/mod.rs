@@ -22,9 +22,9 @@ use tokio::{
 
 use self::proto::Frame;
 use crate::{
-    config::Config,
+    config::{Config, VALUE_CEILING_BYTES},
     model::ServerId,
-    replica::Image,
+    replica::{Image, max_write_bytes},
     tls,
     zab::{BATCH_BYTES, Message, StreamId},
 };
@@ -41,6 +41,8 @@ const KEEPALIVE: Duration = Duration::from_secs(1);
 const WINDOW_BYTES: u32 = 32 << 20;
 /// The largest HTTP/2 frame, so that a batch is not cut into many small writes.
 const FRAME_BYTES: u32 = 1 << 20;
+/// The largest message. It does not depend on this server's limit on values, which a peer's may exceed.
+const MESSAGE_BYTES: usize = max_write_bytes(VALUE_CEILING_BYTES) + 2 * BATCH_BYTES;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -72,7 +74,6 @@ struct Context {
     config: Arc<Config>,
     tls: Option<tls::Reloading>,
     addresses: AddressBook,
-    max_frame_bytes: usize,
     report: Box<dyn Fn(Event) + Send + Sync>,
 }
 
@@ -94,14 +95,12 @@ impl Network {
     /// Listens, unless the server is standalone, and dials the configured peers.
     pub async fn start(
         config: Arc<Config>,
-        max_write_bytes: usize,
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> io::Result<Network> {
         let tls = config.peer_tls.as_ref().map(tls::Reloading::new).transpose().map_err(io::Error::other)?;
         let addresses = AddressBook::default();
         addresses.set_all(Source::Config, &config.roster);
-        let max_frame_bytes = max_write_bytes + 2 * BATCH_BYTES;
-        let context = Arc::new(Context { config, tls, addresses, max_frame_bytes, report: Box::new(report) });
+        let context = Arc::new(Context { config, tls, addresses, report: Box::new(report) });
         let mut network = Network { context, links: BTreeMap::new(), tasks: JoinSet::new() };
         if !network.context.config.is_standalone() {
             let listener = accept::bind(&network.context.config).await?;
@@ -145,6 +144,10 @@ impl Network {
             LinkChange::Dropped => link.lanes = None,
         }
         true
+    }
+
+    pub fn is_linked(&self, peer: ServerId) -> bool {
+        self.links.get(&peer).is_some_and(|link| link.lanes.is_some())
     }
 
     /// A message that cannot be sent is dropped; a change of the link always follows.

@@ -201,6 +201,7 @@ fn encode_membership(membership: Membership) -> proto::Membership {
         seats: seats(membership.seats).collect(),
         outgoing: seats(membership.outgoing.unwrap_or_default()).collect(),
         rules: membership.rules,
+        founded_on: membership.founded_on.0,
     }
 }
 
@@ -225,6 +226,7 @@ fn decode_membership(membership: proto::Membership) -> Option<Membership> {
         seats: seats(membership.seats),
         outgoing: Some(seats(membership.outgoing)).filter(|seats| !seats.is_empty()),
         rules: membership.rules,
+        founded_on: Zxid(membership.founded_on),
     })
 }
 

@@ -146,7 +146,7 @@ impl Replica {
         let (caller, session) = (connection.caller.clone(), connection.session);
         let command = self.admit(&caller, command)?;
         let txn = Txn { origin: None, caller, session, retry, command };
-        self.outbox.push(id, txn, self.settings.max_write_bytes())?;
+        self.outbox.push(id, txn, super::max_write_bytes(self.settings.max_value_bytes))?;
         if let Some(connection) = self.connections.wake(id) {
             connection.queue.push_back(Queued::Write { tag, taken_at: self.now });
         }
@@ -221,7 +221,7 @@ impl Replica {
     /// Closes a connection from this side. Output that its session's lease does not cover is lost.
     pub(super) fn disconnect(&mut self, id: ConnectionId, error: Error) {
         let Some(session) = self.connections.get(id).map(|connection| connection.session) else { return };
-        let is_covered = session.is_none_or(|session| self.may_speak(session.id));
+        let is_covered = session.is_none_or(|session| self.may_speak(session));
         self.hang_up(id, error, is_covered);
     }
 
@@ -253,7 +253,7 @@ impl Replica {
                 continue;
             }
             let (session, event_bytes) = (connection.session, connection.event_bytes);
-            if session.is_none_or(|session| self.may_speak(session.id)) {
+            if session.is_none_or(|session| self.may_speak(session)) {
                 let connection = self.connections.by_id.get_mut(&id).expect("it was just there");
                 connection.event_bytes = 0;
                 self.effects.push(Effect::Output {

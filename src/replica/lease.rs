@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{ConnectionId, Replica};
-use crate::{model::SessionId, zab::Time};
+use crate::{model::SessionId, state::Attachment, zab::Time};
 
 #[derive(Default)]
 pub(super) struct Leases {
@@ -96,14 +96,15 @@ impl Leases {
 
 impl Replica {
     /// Whether output may go out on this session now. If not, asks the leader.
-    pub(super) fn may_speak(&mut self, session: SessionId) -> bool {
+    pub(super) fn may_speak(&mut self, Attachment { id: session, generation }: Attachment) -> bool {
         let Some(lease) = self.leases.by_session.get_mut(&session) else { return false };
         if lease.confirmed.is_some_and(|touched_at| self.now <= touched_at + lease.timeout / 4) {
             return true;
         }
-        // Events for a client that has died must not keep its session alive. A live one speaks
-        // every third of its timeout.
-        if lease.in_flight == 0 && self.now <= lease.heard_at + lease.timeout / 2 {
+        // Events for a client that has died must not keep its session alive, and a live one speaks
+        // every third of its timeout. A caller who only showed the password may speak elsewhere.
+        let may_be_alive = generation.is_none() || self.now <= lease.heard_at + lease.timeout / 2;
+        if lease.in_flight == 0 && may_be_alive {
             lease.in_flight += 1;
             self.barriers.touch(session);
         }

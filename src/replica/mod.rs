@@ -54,11 +54,9 @@ pub struct Settings {
     pub watch_history_bytes: usize,
 }
 
-impl Settings {
-    /// The largest write, encoded: the largest value, and room for its path, ACL and caller.
-    pub fn max_write_bytes(&self) -> usize {
-        self.max_value_bytes + (3 << 20)
-    }
+/// The largest write, encoded: the largest value, and room for its path, ACL and caller.
+pub const fn max_write_bytes(max_value_bytes: usize) -> usize {
+    max_value_bytes + (3 << 20)
 }
 
 /// What a replica wants done, in order.
@@ -94,6 +92,16 @@ pub enum Halt {
     UnknownRules(u32),
     #[error("this server's state differs from that of a majority, which agree with each other")]
     Diverged,
+    #[error(
+        "this server holds restored or imported data, and the others have founded a cluster without it; \
+         stop them and empty their data directories, or empty this one's to join them"
+    )]
+    FoundedEmpty,
+    #[error(
+        "every server has lost its history; the files are in each one's damaged-* directory; \
+         restore a backup into empty data directories with `zabra restore`"
+    )]
+    HistoryLost,
 }
 
 pub struct Replica {
@@ -180,8 +188,8 @@ impl Replica {
     }
 
     /// See [`Zab::link_reset`].
-    pub fn link_reset(&mut self, peer: ServerId) {
-        self.zab.link_reset(peer);
+    pub fn link_reset(&mut self, peer: ServerId, is_linked: bool) {
+        self.zab.link_reset(peer, is_linked);
     }
 
     pub fn stored(&mut self, ticket: Ticket) {
@@ -190,6 +198,10 @@ impl Replica {
 
     pub fn receive_snapshot(&mut self, from: ServerId, stream: StreamId, image: Image) {
         self.absorb();
+        let founded_on = image.base.membership.as_ref().map_or(image.base.zxid, |it| it.founded_on);
+        if founded_on == Zxid::ZERO && self.applied.membership.is_none() && self.applied.zxid > Zxid::ZERO {
+            return self.halt(Halt::FoundedEmpty);
+        }
         if let Some(ticket) = self.zab.accept_snapshot(from, stream, image.base.clone()) {
             self.effects.push(Effect::Store(Some(ticket), StorageTask::Install(image.clone())));
             self.jump_to(image);
@@ -331,6 +343,9 @@ impl Replica {
             self.effects.push(Effect::Roster(self.roster.clone()));
         }
         self.exchange_bulletins();
+        if self.has_no_quorum() && self.zab.history_is_lost() {
+            self.halt(Halt::HistoryLost);
+        }
     }
 
     fn has_no_quorum(&self) -> bool {

@@ -77,19 +77,23 @@ pub(super) struct SessionWindow {
 }
 
 impl SessionWindow {
-    /// The result of the first write with this number, or a refusal if that has been forgotten.
+    /// The result of the first write with this number, or a refusal if it is too late for one.
     pub fn recall(&self, number: u64) -> Option<Verdict> {
         if number <= self.forgotten {
             return Some(Err(Error::RequestIdReused));
         }
-        self.place(number).ok().map(|index| self.results[index].1.clone())
+        match self.place(number) {
+            Ok(index) => Some(self.results[index].1.clone()),
+            Err(index) if index == self.results.len() => None,
+            // It was refused before it reached the log, and applying it now would break the order.
+            Err(_) => Some(Err(Error::BadRequest("a later write of this session has taken effect".into()))),
+        }
     }
 
     /// Keeps the result of a write that [`SessionWindow::recall`] did not know.
     pub fn remember(&mut self, number: u64, verdict: Verdict) {
-        let (Ok(index) | Err(index)) = self.place(number);
         self.bytes += weight(&verdict);
-        self.results.insert(index, (number, verdict));
+        self.results.push_back((number, verdict));
         while self.results.len() > SESSION_WINDOW
             || (self.bytes > SESSION_WINDOW_BYTES && self.results.len() > 1)
         {

@@ -146,8 +146,7 @@ impl Core {
         );
         self.log = Log::new(base);
         self.marked = theirs;
-        self.writer.rewind(Zxid::ZERO);
-        let ticket = self.writer.issue(theirs, self.now);
+        let ticket = self.writer.issue_install(theirs, self.now);
         self.bind();
         ticket
     }

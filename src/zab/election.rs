@@ -39,6 +39,7 @@ impl Looking {
 
     pub fn decide(&mut self, core: &mut Core) -> Option<Decision> {
         if core.disk_is_stuck() {
+            (self.choice, self.quorum_since) = (None, None);
             return None;
         }
         if let Some(decision) = leader_to_join(core) {
@@ -97,8 +98,10 @@ impl Looking {
             others.all(|id| core.peers.vote(id).is_none())
                 || core.now >= quorum_since + core.settings.heartbeat
         } else {
-            // An absent voter may hold the history of a cluster that already exists.
-            others.next().is_none() || core.now >= quorum_since + core.settings.founding_grace
+            // An absent voter may hold the history of a cluster that already exists. So may servers
+            // that a lone voter's file does not list, who need the time to dial it.
+            let is_whole = others.next().is_none() && !is_lone_with_a_peer_port(core);
+            is_whole || core.now >= quorum_since + core.settings.founding_grace
         };
         is_final.then(|| {
             let mut votes: Vec<_> = core.membership().voters().filter(agrees).collect();
@@ -129,12 +132,22 @@ fn best_rival(core: &Core) -> Option<Candidate> {
     standing.filter_map(|(_, vote)| vote.candidate).filter(|rival| rival.zxid >= core.log.last()).max()
 }
 
+fn is_lone_with_a_peer_port(core: &Core) -> bool {
+    let membership = core.membership();
+    membership.seats.len() == 1 && membership.roster.values().any(|member| member.peer_port != 0)
+}
+
 fn may_lead_us(core: &Core, vote: &Vote) -> bool {
     core.cluster.is_none() || vote.allegiance.cluster() == core.cluster
 }
 
 /// A cluster is founded only where there is no sign of one, and on the best state in sight.
 fn may_found(core: &Core) -> bool {
-    let is_blank = |vote: &Vote| vote.allegiance == Allegiance::Unfounded && vote.last <= core.log.last();
-    core.cluster.is_none() && core.peers.all().all(|(_, vote)| is_blank(vote))
+    let is_no_obstacle = |(peer, vote): (ServerId, &Vote)| match vote.allegiance {
+        Allegiance::Unfounded if vote.last <= core.log.last() => true,
+        Allegiance::Bound(_) => false,
+        // It has more than we do, and will stand itself if it can.
+        _ => !core.membership().is_voter(peer, vote.disk),
+    };
+    core.cluster.is_none() && !core.peers.any_is_mute() && core.peers.all().all(is_no_obstacle)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ClusterId, MemberRole, Roster, ServerId};
+use crate::model::{ClusterId, MemberRole, Roster, ServerId, Zxid};
 
 /// Names one life of a data directory. A wiped or repaired one gets a new id, since it has
 /// forgotten the promises and acks of the old.
@@ -25,6 +25,8 @@ pub struct Membership {
     pub outgoing: Option<Seats>,
     /// The version of the rules by which the writes after this record are applied.
     pub rules: u32,
+    /// The zxid of the state that the cluster began with: zero, unless that was restored or imported.
+    pub founded_on: Zxid,
 }
 
 impl Membership {
@@ -32,7 +34,7 @@ impl Membership {
     pub fn founding(cluster: ClusterId, roster: Roster, rules: u32) -> Membership {
         let participants = roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
         let seats = participants.map(|(&id, _)| (id, None)).collect();
-        Membership { cluster, roster, seats, outgoing: None, rules }
+        Membership { cluster, roster, seats, outgoing: None, rules, founded_on: Zxid::ZERO }
     }
 
     /// Whether the servers for which `supporter` gives a disk are a quorum.

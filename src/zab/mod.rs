@@ -124,9 +124,11 @@ impl Zab {
         self.settle(step);
     }
 
-    /// A connection to or from `peer` broke or was made, so messages may have been lost.
-    pub fn link_reset(&mut self, peer: ServerId) {
+    /// A connection to or from `peer` broke or was made, so messages may have been lost. `is_linked`
+    /// is whether ours to it now stands.
+    pub fn link_reset(&mut self, peer: ServerId, is_linked: bool) {
         self.core.forget(peer);
+        self.core.peers.set_linked(peer, is_linked);
         match &mut self.state {
             State::Following(follower) if follower.leader() == peer => self.look(Reason::LinkBroke(peer)),
             State::Leading(leader) => leader.dismiss(&mut self.core, peer),
@@ -136,7 +138,7 @@ impl Zab {
 
     /// The disk has done every task through `ticket`.
     pub fn stored(&mut self, ticket: Ticket) {
-        self.core.writer.complete(ticket);
+        self.core.writer.complete(ticket, self.core.now);
     }
 
     /// Offers a snapshot that has arrived whole. If it is wanted, the caller must put it in place
@@ -351,6 +353,17 @@ impl Zab {
     /// The membership in force: the last one logged, or else the seed.
     pub fn membership(&self) -> &Membership {
         self.core.membership()
+    }
+
+    /// Whether this server has lost its cluster's history, and so has every other that it knows of.
+    pub fn history_is_lost(&self) -> bool {
+        let core = &self.core;
+        let is_present = |&id: &ServerId| id == core.id() || core.peers.vote(id).is_some();
+        core.cluster.is_some()
+            && core.log.last() == Zxid::ZERO
+            && core.membership().roster.keys().all(is_present)
+            && !core.peers.any_is_mute()
+            && core.peers.all().all(|(_, vote)| vote.last == Zxid::ZERO)
     }
 
     /// The last vote from a peer that is not down.

@@ -1,6 +1,6 @@
 //! The latest vote from each peer that is not down.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Time, Vote};
 use crate::model::ServerId;
@@ -8,16 +8,27 @@ use crate::model::ServerId;
 pub(super) struct Peers {
     own_id: ServerId,
     heard: BTreeMap<ServerId, (Vote, Time)>,
+    linked: BTreeSet<ServerId>,
 }
 
 impl Peers {
     pub fn new(own_id: ServerId) -> Peers {
-        Peers { own_id, heard: BTreeMap::new() }
+        Peers { own_id, heard: BTreeMap::new(), linked: BTreeSet::new() }
     }
 
     /// Returns whether the peer had been down.
     pub fn record(&mut self, peer: ServerId, vote: Vote, now: Time) -> bool {
         self.heard.insert(peer, (vote, now)).is_none()
+    }
+
+    pub fn set_linked(&mut self, peer: ServerId, is_linked: bool) {
+        self.linked.remove(&peer);
+        self.linked.extend(is_linked.then_some(peer));
+    }
+
+    /// Whether a peer accepts our connection and has not spoken, as one does while it reads its disk.
+    pub fn any_is_mute(&self) -> bool {
+        self.linked.iter().any(|peer| !self.heard.contains_key(peer))
     }
 
     pub fn forget(&mut self, peer: ServerId) {

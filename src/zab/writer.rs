@@ -9,6 +9,8 @@ use crate::model::Zxid;
 pub(super) struct Writer {
     issued: Ticket,
     pending: VecDeque<Pending>,
+    /// The last install, which may rightly take as long as the state is large.
+    install: Ticket,
     durable: Zxid,
 }
 
@@ -21,7 +23,7 @@ struct Pending {
 
 impl Writer {
     pub fn new(durable: Zxid) -> Writer {
-        Writer { issued: Ticket::default(), pending: VecDeque::new(), durable }
+        Writer { issued: Ticket::default(), pending: VecDeque::new(), install: Ticket::default(), durable }
     }
 
     /// The zxid through which the disk is known to hold the same log as memory does.
@@ -35,6 +37,13 @@ impl Writer {
         self.issued
     }
 
+    /// For a snapshot at `zxid` that replaces the whole log.
+    pub fn issue_install(&mut self, zxid: Zxid, now: Time) -> Ticket {
+        self.rewind(Zxid::ZERO);
+        self.install = self.issue(zxid, now);
+        self.install
+    }
+
     /// The log in memory was cut back to `keep`, so nothing that the disk has, or is about to have,
     /// counts beyond there.
     pub fn rewind(&mut self, keep: Zxid) {
@@ -44,9 +53,12 @@ impl Writer {
         }
     }
 
-    pub fn complete(&mut self, ticket: Ticket) {
+    pub fn complete(&mut self, ticket: Ticket, now: Time) {
         while let Some(done) = self.pending.pop_front_if(|pending| pending.ticket <= ticket) {
             self.durable = done.log_end;
+            if done.ticket == self.install {
+                self.pending.iter_mut().for_each(|behind| behind.since = now);
+            }
         }
     }
 
@@ -54,7 +66,8 @@ impl Writer {
         self.pending.front().is_none_or(|oldest| oldest.ticket > ticket)
     }
 
+    /// Since when the disk has owed an answer that should have been quick.
     pub fn waiting_since(&self) -> Option<Time> {
-        self.pending.front().map(|oldest| oldest.since)
+        self.pending.front().filter(|_| self.is_done(self.install)).map(|oldest| oldest.since)
     }
 }

@@ -93,10 +93,16 @@ impl Ensemble {
     pub fn new(size: u64) -> Ensemble {
         let block = || Ipv4Addr::new(127, fastrand::u8(100..=250), fastrand::u8(..), 254);
         let claim = (0..100).find_map(|_| TcpListener::bind((block(), CLIENT_PORT)).ok());
+        // A lone server would wait out the grace, in case it has peers that its file does not list.
+        let grace = (size == 1).then_some(("foundingGraceMs", "1"));
         Ensemble {
             dir: TempDir::new().unwrap(),
             claim: claim.expect("these tests need all of 127.0.0.0/8 on loopback, as Linux has it"),
-            settings: SETTINGS.map(|(key, value)| (key.into(), value.into())).into(),
+            settings: SETTINGS
+                .into_iter()
+                .chain(grace)
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
             servers: (1..=size).map(|id| (ServerId(id), Server::default())).collect(),
         }
     }

@@ -2,10 +2,13 @@
 
 mod bench;
 pub mod cli;
+mod crash;
 mod data;
 mod grpc;
 pub mod harness;
 mod operations;
+mod nemesis;
 mod ports;
 mod takeover;
+mod replication;
 pub mod zookeeper;

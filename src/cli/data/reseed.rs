@@ -123,7 +123,9 @@ impl Recover {
         let mut image = Image { base: recovered.base, state };
         let progress = output::progress("{spinner} Applied {pos} of {len} batches");
         progress.set_length(recovered.batches.len() as u64);
-        progress.wrap_iter(recovered.batches.iter()).for_each(|batch| replica::replay(&mut image, batch));
+        progress
+            .wrap_iter(recovered.batches.iter())
+            .for_each(|batch| replica::replay(&mut image, batch, &mut Vec::new()));
         drop(progress);
         let image =
             unfounded(image, Some(recovered.accepted.max(last.epoch()).0.saturating_add(EPOCH_MARGIN)))?;

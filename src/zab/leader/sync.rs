@@ -13,6 +13,7 @@ impl Leader {
     pub(super) fn open_epoch(&mut self, core: &mut Core, epoch: Epoch) {
         let mut membership = core.membership().clone();
         if core.log.membership().is_none() {
+            membership.founded_on = core.log.last();
             // Founding: record the disks in sight, so that from the first write a wiped one has no vote.
             for (id, seat) in &mut membership.seats {
                 *seat = if *id == core.id() {

@@ -2,11 +2,11 @@
 
 use zabra::{
     model::{Epoch, Error, Role, ServerId, Zxid},
-    zab::{Candidate, Reason},
+    zab::{Candidate, Message, Reason},
 };
 
 use super::{ensemble, is_new_epoch};
-use crate::world::{World, ms};
+use crate::world::ms;
 
 #[test]
 fn ensembles_of_every_size_commit_with_a_bare_majority_and_not_without() {
@@ -149,12 +149,23 @@ fn a_leader_hands_over_on_request_and_the_writes_in_flight_complete() {
 }
 
 #[test]
-fn empty_servers_found_a_cluster_at_once_if_all_are_there_and_else_after_a_grace() {
-    let mut world = World::new(3, 1);
-    (1..=3).for_each(|id| world.start(id));
-    assert!(world.run_until("all agree", |world| world.agree(&[1, 2, 3])) < ms(50));
+fn a_candidate_whose_disk_sticks_withdraws() {
+    let mut world = ensemble(3);
+    world.crash(1);
+    world.crash(2);
+    world.set_disk_hung(3, true);
+    world.begin_create(3, "/stuck");
+    world.run_until("3 is looking", |world| world.role(3) == Some(Role::Looking));
 
-    let mut world = World::new(3, 1);
-    (1..=2).for_each(|id| world.start(id));
-    assert!(world.run_until("two agree", |world| world.agree(&[1, 2])) > ms(2000));
+    // It stands, and its disk times out while the votes for it are on their way.
+    world.hold(|_, to, message| to == 3 && matches!(message, Message::Vote(vote) if vote.names(ServerId(3))));
+    world.run_for(ms(500));
+    world.start(1);
+    world.run_until("1 backs it", |world| {
+        world.in_flight(1, 3).any(|it| matches!(it, Message::Vote(v) if v.names(ServerId(3))))
+    });
+    world.run_for(ms(1000));
+    world.heal();
+    world.start(2);
+    world.settle(&[1, 2]);
 }

@@ -6,6 +6,7 @@
 mod disks;
 mod election;
 mod epochs;
+mod founding;
 mod membership;
 mod reads;
 mod sessions;

@@ -142,6 +142,23 @@ fn releasing_a_lock_wakes_only_the_next_in_line() {
 }
 
 #[test]
+fn a_waiter_whose_session_is_kept_alive_on_another_server_gets_its_turn() {
+    let mut world = ensemble(3);
+    let (holder, _) = world.open_session(3, 30_000);
+    let held = take_ticket(&mut world, holder);
+    let (keeper, session) = world.open_session(2, 2000);
+    let waiter = world.client(1);
+    world.call(waiter, Call::Join { id: session.id, password: PASSWORD }).unwrap();
+    take_ticket(&mut world, waiter);
+    for _ in 0..10 {
+        world.run_for(ms(600));
+        world.call(keeper, Call::Ping).unwrap();
+    }
+    world.send_call(holder, write(delete(held)));
+    assert!(world.run_until("the turn comes", |world| is_granted(world, waiter)) < ms(20));
+}
+
+#[test]
 fn a_write_delayed_on_a_sessions_old_connection_never_lands() {
     let mut world = ensemble(3);
     let (old, session) = world.open_session(1, 2000);

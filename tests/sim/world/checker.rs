@@ -35,6 +35,12 @@ pub struct Checker {
 }
 
 impl Checker {
+    /// Starts the history from a restored state.
+    pub fn begin_with(&mut self, image: Image) {
+        self.committed.insert(image.base.zxid, image.state.digest());
+        self.truth = image;
+    }
+
     pub fn on_append(&mut self, id: u64, batch: &Batch) {
         if let Some(first_seen) = self.proposed.get(&batch.last()) {
             return assert_eq!(batch, first_seen, "agreement: one zxid names two batches");
@@ -57,6 +63,9 @@ impl Checker {
     }
 
     pub fn on_step<'a>(&mut self, id: u64, replica: &Replica, disks: impl Iterator<Item = (u64, &'a Disk)>) {
+        if self.corrupted == Some(id) && replica.zab().cluster().is_none() {
+            return;
+        }
         let (applied, tip, membership) =
             (replica.applied_zxid(), self.truth.base.zxid, replica.zab().membership());
         if applied > tip {

@@ -41,6 +41,10 @@ impl Network {
         self.links.get(&(from, to)).into_iter().flat_map(|link| link.lanes.iter().flatten()).map(|(_, it)| it)
     }
 
+    pub fn is_connected(&self, from: u64, to: u64) -> bool {
+        self.links.get(&(from, to)).is_some_and(|link| link.is_connected)
+    }
+
     fn link(&mut self, from: u64, to: u64) -> &mut Link {
         self.links.entry((from, to)).or_default()
     }

@@ -156,7 +156,9 @@ impl World {
         for input in server.inbox.drain(..) {
             match input {
                 Input::Message(from, message) => replica.receive(ServerId(from), message),
-                Input::LinkReset(peer) => replica.link_reset(ServerId(peer)),
+                Input::LinkReset(peer) => {
+                    replica.link_reset(ServerId(peer), self.network.is_connected(id, peer))
+                }
                 Input::Snapshot(from, stream, image) => {
                     replica.receive_snapshot(ServerId(from), stream, *image)
                 }
