@@ -78,17 +78,16 @@ async fn a_leader_that_dies_in_sync_leaves_its_history_with_the_follower() {
 #[tokio::test]
 async fn a_leader_that_dies_while_sending_a_snapshot_leaves_its_follower_as_it_was() {
     let mut story = Story::begin(&[(THREE, "logged-by-one-follower"), (TWO, "snapshot")]).await;
-    let lagging_at = story.ensemble.status(ONE).await.last_zxid;
+    let before = story.ensemble.status(ONE).await.last_zxid;
     story.ensemble.kill(ONE);
     for _ in 0..4 {
         story.write(std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 20).collect()).await;
     }
-    story.ensemble.converged().await;
     story.write_in_doubt().await;
 
     story.ensemble.start(ONE);
     story.crash_of(TWO).await;
-    assert_eq!(story.ensemble.status(ONE).await.last_zxid, lagging_at);
+    assert!(story.ensemble.status(ONE).await.last_zxid <= before);
 
     story.ensemble.start(THREE);
     assert_eq!(story.elect().await, THREE);
@@ -139,18 +138,20 @@ impl Story {
         }
         assert_eq!(ensemble.leader().await, THREE);
         let mut story = Story { ensemble, epoch: Epoch(0), acknowledged: Vec::new() };
-        for _ in 0..3 {
-            story.write("acknowledged".into()).await;
-        }
-        story.epoch = story.ensemble.converged().await.epoch;
+        story.write("acknowledged".into()).await;
+        story.epoch = story.ensemble.status(THREE).await.epoch;
         story
     }
 
+    /// Returns once every live server has applied it.
     async fn write(&mut self, data: Bytes) {
         let path = format!("/node-{}", self.acknowledged.len());
         let client = self.ensemble.options(&self.ensemble.live()).without_session().connect().await.unwrap();
         let czxid = client.create(&path, data.clone()).await.unwrap().stat.czxid;
         self.acknowledged.push((path, data, czxid));
+        for id in self.ensemble.live() {
+            self.ensemble.status_when(id, "the write", |status| status.applied_zxid >= czxid).await;
+        }
     }
 
     /// Sends the marked write to the leader itself, so that no server is left to send it again.

@@ -128,7 +128,7 @@ pub(super) fn time_text(ms: i64) -> String {
     Timestamp::from_millisecond(ms).map_or_else(|_| ms.to_string(), |time| format!("{time:.3}"))
 }
 
-fn membership_text(Membership { cluster, roster, seats, outgoing, rules }: &Membership) -> String {
+fn membership_text(Membership { cluster, roster, seats, outgoing, rules, .. }: &Membership) -> String {
     let voters = |seats: &Seats| list(seats.keys(), ",");
     let outgoing = clause("outgoing", outgoing.as_ref().map(voters));
     let roster = roster_text(roster);
