@@ -81,6 +81,7 @@ impl Serve {
     }
 
     fn serve(&self, config: Config) -> Result {
+        stop_on_any_panic();
         let runtime = runtime()?;
         let outcome = runtime.block_on(async {
             let stop = asked_to_stop(Signals::catch()?, self.stop_with_stdin);
@@ -137,6 +138,15 @@ impl ConfigArgs {
 pub(super) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("it has no =")?;
     Ok((key.trim().into(), value.into()))
+}
+
+/// A panic is a broken invariant, and tokio would let the server limp on without that task.
+fn stop_on_any_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        process::abort();
+    }));
 }
 
 /// The runtime that a server runs on.

@@ -138,10 +138,11 @@ fn a_number_whose_result_was_dropped_is_refused_and_not_applied_again() {
 }
 
 #[test]
-fn a_number_that_never_reached_the_log_can_come_late() {
+fn a_number_that_never_reached_the_log_cannot_follow_a_later_one() {
     let mut world = World::default();
     world.open_session();
-    let results = [3, 1, 2].map(|late| world.retry(number(late, 0), enqueue()).unwrap());
-    assert_eq!([3, 1, 2].map(|late| world.retry(number(late, 0), enqueue()).unwrap()), results);
-    assert_eq!(world.stat("/").num_children, 4);
+    let results = [1, 3].map(|made| world.retry(number(made, 0), enqueue()).unwrap());
+    assert!(matches!(world.retry(number(2, 0), enqueue()), Err(Error::BadRequest(_))));
+    assert_eq!([1, 3].map(|made| world.retry(number(made, 0), enqueue()).unwrap()), results);
+    assert_eq!(world.stat("/").num_children, 3);
 }
