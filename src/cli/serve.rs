@@ -149,9 +149,15 @@ fn stop_on_any_panic() {
     }));
 }
 
-/// The runtime that a server runs on.
+/// Half the cores: the disk and snapshots need some, and a worker with little to do costs more in
+/// wake-ups than it saves.
 fn runtime() -> io::Result<Runtime> {
-    tokio::runtime::Builder::new_multi_thread().thread_name("zabra").enable_all().build()
+    let workers = thread::available_parallelism()?.get().div_ceil(2);
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .thread_name("zabra")
+        .enable_all()
+        .build()
 }
 
 fn check(config: &Config) -> Result {

@@ -23,7 +23,7 @@ impl Path {
     }
 
     pub fn new(text: &str) -> Result<Path, Error> {
-        match fault(text) {
+        match (!is_plain(text)).then(|| fault(text)).flatten() {
             None => Ok(Path(text.into())),
             Some(reason) => {
                 let shown: String = text.chars().take(200).collect();
@@ -47,7 +47,7 @@ impl Path {
 
     /// The last segment; empty for the root.
     pub fn name(&self) -> &str {
-        self.0.rsplit('/').next().unwrap_or_default()
+        &self.0[self.0.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..]
     }
 
     pub fn parent(&self) -> Option<Path> {
@@ -68,7 +68,7 @@ impl Path {
     /// This path, its parent, and so on up to the root.
     pub fn lineage(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self.as_str()), |path| {
-            let slash = path.rfind('/').filter(|_| path.len() > 1)?;
+            let slash = path.bytes().rposition(|byte| byte == b'/').filter(|_| path.len() > 1)?;
             Some(&path[..slash.max(1)])
         })
     }
@@ -78,6 +78,19 @@ impl Path {
         let rest = self.0.strip_prefix(top.as_str());
         top.is_root() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
+}
+
+/// A quick test, which the compiler turns into vector code, that nearly every good path passes.
+fn is_plain(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    let pairs = bytes.iter().zip(bytes.get(1..).unwrap_or_default());
+    let is_odd = |before: u8, byte: u8| {
+        !(b' '..=b'~').contains(&byte) | ((before == b'/') & matches!(byte, b'/' | b'.'))
+    };
+    bytes.len() <= 2 * Path::MAX_DEPTH
+        && text.starts_with('/')
+        && !text.ends_with('/')
+        && !pairs.fold(false, |odd, (&before, &byte)| odd | is_odd(before, byte))
 }
 
 fn fault(text: &str) -> Option<String> {
@@ -173,6 +186,18 @@ mod tests {
             assert!(!message.contains('\x1b'));
         }
         assert_eq!(path(&deep[2..]).segments().count(), Path::MAX_DEPTH);
+    }
+
+    #[test]
+    fn the_quick_test_passes_no_bad_path() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let text: String = (0..rng.usize(..6))
+                .map(|_| rng.choice(['/', '/', '.', 'a', '\x1f', '\x7f']).unwrap())
+                .collect();
+            assert!(!is_plain(&text) || fault(&text).is_none(), "{text:?}");
+        }
+        assert!(is_plain("/a.b/c") && !is_plain(&"/a".repeat(Path::MAX_DEPTH + 1)));
     }
 
     #[test]

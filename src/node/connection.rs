@@ -20,10 +20,12 @@ use crate::{
     state::Caller,
 };
 
-/// How many requests, and how many bytes of them, a connection may have unanswered before its
-/// front end stops reading from the client.
-const WINDOW_REQUESTS: usize = 4096;
-const WINDOW_BYTES: usize = 4 << 20;
+/// How many requests, and how many bytes of them, a server works on at once. Its busy connections
+/// share these equally, so a client that floods it waits in its own socket, and not in front of others.
+const WINDOW_REQUESTS: usize = 1024;
+const WINDOW_BYTES: usize = 2 << 20;
+/// No share is smaller, since batches need something to be made of.
+const LEAST_SHARE_REQUESTS: usize = 32;
 
 /// Carries a client's requests to the replica and its outputs back. Dropping it ends the client's
 /// watches, but not its session.
@@ -78,9 +80,17 @@ impl Connection {
         &self.traffic
     }
 
-    /// Whether to read more from the client. Heeding this is what bounds a server's memory.
+    /// How many more requests, and bytes of them, to take from the client; the last may overshoot.
+    /// Heeding this is what bounds a server's memory.
+    pub fn room(&self) -> (usize, usize) {
+        let busy = self.node.0.busy_connections.load(Relaxed) + usize::from(self.unanswered.is_empty());
+        let (requests, bytes) =
+            ((WINDOW_REQUESTS / busy).max(LEAST_SHARE_REQUESTS), WINDOW_BYTES.div_ceil(busy));
+        (requests.saturating_sub(self.unanswered_requests), bytes.saturating_sub(self.unanswered_bytes))
+    }
+
     pub fn has_room(&self) -> bool {
-        self.unanswered_requests < WINDOW_REQUESTS && self.unanswered_bytes < WINDOW_BYTES
+        matches!(self.room(), (1.., 1..))
     }
 
     /// Hands over all the requests that one read gave, which took `bytes` on the wire.
@@ -100,6 +110,7 @@ impl Connection {
         metrics.outstanding.fetch_add(all, Relaxed);
         self.traffic.received.fetch_add(all, Relaxed);
 
+        self.node.0.busy_connections.fetch_add(self.unanswered.is_empty().into(), Relaxed);
         self.unanswered.push_back(Submission { at: Instant::now(), requests: requests.len(), bytes });
         self.unanswered_requests += requests.len();
         self.unanswered_bytes += bytes;
@@ -149,6 +160,7 @@ impl Connection {
             if oldest.requests == 0 {
                 self.unanswered_bytes -= oldest.bytes;
                 self.unanswered.pop_front();
+                self.node.0.busy_connections.fetch_sub(self.unanswered.is_empty().into(), Relaxed);
             }
         }
     }
@@ -157,6 +169,7 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.node.metrics().outstanding.fetch_sub(self.unanswered_requests as u64, Relaxed);
+        self.node.0.busy_connections.fetch_sub((!self.unanswered.is_empty()).into(), Relaxed);
         self.node.send(Input::Close(self.id));
     }
 }

@@ -94,6 +94,8 @@ impl<'a> Driver<'a> {
             if let Err(end) = self.step(&mut inputs) {
                 break end;
             }
+            // What this step produced should be on the wire before the next begins.
+            tokio::task::yield_now().await;
         };
         self.around.status.send_modify(|status| status.ready = false);
         drop(self.clients);

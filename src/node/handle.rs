@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::SystemTime,
 };
@@ -29,6 +29,8 @@ pub(super) struct Shared {
     pub elections: watch::Receiver<VecDeque<Election>>,
     pub metrics: Arc<Metrics>,
     pub next_connection: AtomicU64,
+    /// Those with requests that are not yet answered.
+    pub busy_connections: AtomicUsize,
 }
 
 /// All that the replica's task is told. Each sender bounds what it has in the queue.

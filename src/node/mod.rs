@@ -10,10 +10,7 @@ mod handle;
 mod metrics;
 mod recovery;
 
-use std::{
-    io,
-    sync::{Arc, atomic::AtomicU64},
-};
+use std::{io, sync::Arc};
 
 pub use connection::{Connection, Traffic};
 pub use handle::{Election, Inspection, Node};
@@ -69,7 +66,8 @@ pub async fn start(config: Arc<Config>) -> Result<(Node, Running), Error> {
         status: status.subscribe(),
         elections: elections.subscribe(),
         metrics: Arc::default(),
-        next_connection: AtomicU64::new(1),
+        next_connection: 1.into(),
+        busy_connections: 0.into(),
     }));
     let surroundings = Surroundings { config, node: node.clone(), queue, network, status, elections };
     let task = tokio::spawn(run(life, surroundings));

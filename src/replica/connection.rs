@@ -90,6 +90,10 @@ impl Connection {
         self.watching.is_streaming()
     }
 
+    pub fn has_reply(&self) -> bool {
+        self.outputs.iter().any(|output| matches!(output, Output::Reply { .. }))
+    }
+
     /// Sends a reply or a turn, after the events that it could reveal.
     pub fn send(&mut self, output: Output, applied: Zxid) {
         self.watching.seal_events(applied, &mut self.outputs);
@@ -220,8 +224,7 @@ impl Replica {
 
     /// Closes a connection from this side. Output that its session's lease does not cover is lost.
     pub(super) fn disconnect(&mut self, id: ConnectionId, error: Error) {
-        let Some(session) = self.connections.get(id).map(|connection| connection.session) else { return };
-        let is_covered = session.is_none_or(|session| self.may_speak(session));
+        let is_covered = self.may_speak(id);
         self.hang_up(id, error, is_covered);
     }
 
@@ -252,8 +255,8 @@ impl Replica {
             if connection.outputs.is_empty() {
                 continue;
             }
-            let (session, event_bytes) = (connection.session, connection.event_bytes);
-            if session.is_none_or(|session| self.may_speak(session)) {
+            let event_bytes = connection.event_bytes;
+            if self.may_speak(id) {
                 let connection = self.connections.by_id.get_mut(&id).expect("it was just there");
                 connection.event_bytes = 0;
                 self.effects.push(Effect::Output {

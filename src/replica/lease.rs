@@ -95,15 +95,19 @@ impl Leases {
 }
 
 impl Replica {
-    /// Whether output may go out on this session now. If not, asks the leader.
-    pub(super) fn may_speak(&mut self, Attachment { id: session, generation }: Attachment) -> bool {
+    /// Whether a connection's output may go out now. If not, asks the leader.
+    pub(super) fn may_speak(&mut self, id: ConnectionId) -> bool {
+        let Some(connection) = self.connections.get(id) else { return false };
+        let Some(Attachment { id: session, generation }) = connection.session else { return true };
         let Some(lease) = self.leases.by_session.get_mut(&session) else { return false };
         if lease.confirmed.is_some_and(|touched_at| self.now <= touched_at + lease.timeout / 4) {
             return true;
         }
         // Events for a client that has died must not keep its session alive, and a live one speaks
-        // every third of its timeout. A caller who only showed the password may speak elsewhere.
-        let may_be_alive = generation.is_none() || self.now <= lease.heard_at + lease.timeout / 2;
+        // every third of its timeout. But one that waits for replies may not be read from, and a
+        // caller who only showed the password may speak elsewhere.
+        let may_be_alive =
+            self.now <= lease.heard_at + lease.timeout / 2 || generation.is_none() || connection.has_reply();
         if lease.in_flight == 0 && may_be_alive {
             lease.in_flight += 1;
             self.barriers.touch(session);

@@ -19,6 +19,7 @@ mod apply;
 mod caller;
 mod change;
 mod limits;
+mod name;
 mod node;
 mod ops;
 mod origin;

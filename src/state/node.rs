@@ -3,11 +3,11 @@
 use std::{ops::Bound, sync::Arc};
 
 use bytes::Bytes;
-use compact_str::CompactString;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::name::{Name, Probe};
 use crate::model::{Acl, Data, Lifetime, Path, SessionId, Stat, Zxid};
 
 /// All that is stored of one node: its form in a snapshot.
@@ -74,7 +74,7 @@ static PLAIN: Terms = Terms { acl: Acl::OPEN, tenure: Tenure::Persistent };
 
 #[derive(Clone, Default, PartialEq)]
 struct Family {
-    children: OrdMap<CompactString, Arc<Node>>,
+    children: OrdMap<Name, Arc<Node>>,
     created: u64,
     pzxid: Zxid,
     /// The sum of the children's usage.
@@ -211,7 +211,7 @@ impl Node {
     }
 
     pub fn child(&self, name: &str) -> Option<&Arc<Node>> {
-        self.family.as_ref()?.children.get(name)
+        self.family.as_ref()?.children.get(&Probe::new(name))
     }
 
     /// The children in order of name, starting at `from`.
@@ -219,8 +219,10 @@ impl Node {
         &'a self,
         from: Bound<&str>,
     ) -> impl Iterator<Item = (&'a str, &'a Arc<Node>)> + use<'a> {
-        let range =
-            self.family.as_ref().map(|family| family.children.range::<_, str>((from, Bound::Unbounded)));
+        let range = self
+            .family
+            .as_ref()
+            .map(|family| family.children.range((from.map(Probe::new), Bound::Unbounded)));
         range.into_iter().flatten().map(|(name, node)| (name.as_str(), node))
     }
 
@@ -266,7 +268,10 @@ impl Node {
     }
 
     pub fn replace_data(&mut self, path: &str, data: Option<&[u8]>) {
-        self.data = data.map(Arc::from);
+        match (self.data.as_mut().and_then(Arc::get_mut), data) {
+            (Some(old), Some(new)) if old.len() == new.len() => old.copy_from_slice(new),
+            _ => self.data = data.map(Arc::from),
+        }
         self.fingerprint = fingerprint(path, self.acl(), data);
     }
 
@@ -279,7 +284,7 @@ impl Node {
     pub fn attach(&mut self, name: &str, child: Node) -> bool {
         let family = self.family();
         family.below = family.below.plus(child.usage());
-        family.children.insert(name.into(), Arc::new(child)).is_none()
+        family.children.insert(Name::new(name), Arc::new(child)).is_none()
     }
 
     pub fn create_child(&mut self, name: &str, child: Node) {
@@ -291,7 +296,7 @@ impl Node {
 
     pub fn delete_child(&mut self, name: &str, zxid: Zxid) {
         let family = self.family();
-        let child = family.children.remove(name).expect("the child was checked to exist");
+        let child = family.children.remove(&Probe::new(name)).expect("the child was checked to exist");
         family.below = family.below.replacing(child.usage(), Usage::default());
         family.pzxid = zxid;
     }
@@ -306,7 +311,7 @@ impl Node {
     pub fn descend(&mut self, name: &str, old: Usage, new: Usage) -> &mut Node {
         let family = self.family();
         family.below = family.below.replacing(old, new);
-        Arc::make_mut(family.children.get_mut(name).expect("the path was checked to exist"))
+        Arc::make_mut(family.children.get_mut(&Probe::new(name)).expect("the path was checked to exist"))
     }
 
     fn terms(&self) -> &Terms {

@@ -1,6 +1,6 @@
 //! Unchanging views of a part of the tree, for listing it at leisure.
 
-use std::{fmt, ops::Bound, sync::Arc};
+use std::{collections::VecDeque, fmt, ops::Bound, sync::Arc};
 
 use super::{Caller, SEQUENCE_END, node::Node};
 use crate::model::{Acl, Data, Lifetime, Path, Perms, Scope, Stat};
@@ -100,7 +100,7 @@ impl Walk {
         while let Some((path, node)) = next.take().filter(|(_, node)| self.may_enter(node)) {
             let last = names.next().and_then(|name| path.join(name).ok());
             next = last.clone().and_then(|last| node.child(last.name()).cloned().map(|child| (last, child)));
-            self.cursor.levels.push(Level { path, node, last });
+            self.cursor.levels.push(Level::new(path, node, last));
         }
     }
 
@@ -151,8 +151,29 @@ struct Cursor {
 struct Level {
     path: Path,
     node: Arc<Node>,
-    /// The child that was visited last.
+    /// The last child that was visited or is in `ahead`.
     last: Option<Path>,
+    ahead: VecDeque<(Path, Arc<Node>)>,
+}
+
+impl Level {
+    /// One search of the parent finds this many children.
+    const LOOKAHEAD: usize = 64;
+
+    fn new(path: Path, node: Arc<Node>, last: Option<Path>) -> Level {
+        Level { path, node, last, ahead: VecDeque::new() }
+    }
+
+    fn next_child(&mut self) -> Option<(Path, Arc<Node>)> {
+        if self.ahead.is_empty() {
+            let from = self.last.as_ref().map_or(Bound::Unbounded, |last| Bound::Excluded(last.name()));
+            self.ahead.extend(self.node.children(from).take(Level::LOOKAHEAD).map(|(name, child)| {
+                (self.path.join(name).expect("the tree holds only valid paths"), child.clone())
+            }));
+            self.last = Some(self.ahead.back()?.0.clone());
+        }
+        self.ahead.pop_front()
+    }
 }
 
 impl Cursor {
@@ -163,11 +184,8 @@ impl Cursor {
     /// The next node. Its children are skipped unless it is then entered.
     fn advance(&mut self) -> Option<(Path, Arc<Node>)> {
         while let Some(level) = self.levels.last_mut() {
-            let from = level.last.as_ref().map_or(Bound::Unbounded, |last| Bound::Excluded(last.name()));
-            if let Some((name, child)) = level.node.children(from).next() {
-                let path = level.path.join(name).expect("the tree holds only valid paths");
-                level.last = Some(path.clone());
-                return Some((path, child.clone()));
+            if let Some(child) = level.next_child() {
+                return Some(child);
             }
             self.levels.pop();
         }
@@ -176,7 +194,7 @@ impl Cursor {
 
     fn enter(&mut self, path: &Path, node: &Arc<Node>) {
         if node.child_count() > 0 {
-            self.levels.push(Level { path: path.clone(), node: node.clone(), last: None });
+            self.levels.push(Level::new(path.clone(), node.clone(), None));
         }
     }
 }

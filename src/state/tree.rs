@@ -153,13 +153,19 @@ impl Tree {
 }
 
 fn segments(path: &str) -> impl Iterator<Item = &str> {
-    path.split('/').filter(|name| !name.is_empty())
+    let mut rest = path.strip_prefix('/').unwrap_or(path);
+    // A plain loop: on names this short, the searcher behind `split` costs more than it saves.
+    std::iter::from_fn(move || {
+        let (name, after) = rest.split_at(rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len()));
+        rest = after.get(1..).unwrap_or_default();
+        (!name.is_empty()).then_some(name)
+    })
 }
 
 /// A valid path's parent and name, without allocating. The root has neither.
 pub(super) fn split(path: &str) -> Option<(&str, &str)> {
-    let (parent, name) = path.rsplit_once('/').filter(|(_, name)| !name.is_empty())?;
-    Some((if parent.is_empty() { "/" } else { parent }, name))
+    let slash = path.bytes().rposition(|byte| byte == b'/').filter(|&slash| slash + 1 < path.len())?;
+    Some((&path[..slash.max(1)], &path[slash + 1..]))
 }
 
 /// What comes before the sequence number at the end of `text`, if there is one.

@@ -9,6 +9,6 @@ pub mod harness;
 mod nemesis;
 mod operations;
 mod ports;
-mod takeover;
 mod replication;
+mod takeover;
 pub mod zookeeper;

@@ -58,7 +58,7 @@ pub fn routes(context: &Context) -> Router {
 
 /// The largest message that a client may send: a value, and room for a transaction around it.
 fn max_message_bytes(config: &Config) -> usize {
-    config.max_value_bytes + (3 << 20)
+    crate::replica::max_write_bytes(config.max_value_bytes)
 }
 
 /// Our own error, if `status` is tonic's refusal to read a message over the limit.

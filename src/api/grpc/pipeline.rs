@@ -30,15 +30,12 @@ use crate::{
     state::RetryKey,
 };
 
-/// The most calls that are handed over before asking again whether the connection has room.
-const CALLS_AT_ONCE: usize = 1024;
-
 pub(super) struct Pipeline {
     config: Arc<Config>,
     connection: Connection,
     /// `None` once the client has finished sending.
     incoming: Option<Streaming<wire::PipelineRequest>>,
-    /// The rest of the client's last message, its size until that is accounted for, and its `answered`.
+    /// The rest of the client's last message, the mean size of its calls, and its `answered`.
     calls: vec::IntoIter<wire::Call>,
     call_bytes: usize,
     answered: u64,
@@ -64,7 +61,7 @@ impl Pipeline {
             connection,
             incoming: Some(incoming),
             calls: Vec::new().into_iter(),
-            call_bytes: 0,
+            call_bytes: 1,
             answered: 0,
             shapes: VecDeque::new(),
             last_feed: None,
@@ -86,7 +83,8 @@ impl Pipeline {
             let limit = max_message_bytes(&self.config);
             match message.transpose().map_err(|status| oversized(&status, limit).unwrap_or(status))? {
                 Some(message) => {
-                    (self.call_bytes, self.answered) = (message.encoded_len(), message.answered);
+                    self.call_bytes = (message.encoded_len() / message.calls.len().max(1)).max(1);
+                    self.answered = message.answered;
                     self.calls = message.calls.into_iter();
                 }
                 None => self.incoming = None,
@@ -100,8 +98,10 @@ impl Pipeline {
     }
 
     fn submit(&mut self) {
-        let mut requests = Vec::with_capacity(self.calls.len().min(CALLS_AT_ONCE));
-        while requests.len() < CALLS_AT_ONCE
+        let (room, room_bytes) = self.connection.room();
+        let room = room.min(room_bytes.div_ceil(self.call_bytes));
+        let mut requests = Vec::with_capacity(self.calls.len().min(room));
+        while requests.len() < room
             && !self.is_attaching()
             && let Some(call) = self.calls.next()
         {
@@ -111,7 +111,8 @@ impl Pipeline {
             requests.push(Request { tag, call });
             self.shapes.push_back(shape);
         }
-        self.connection.submit(requests, std::mem::take(&mut self.call_bytes));
+        let bytes = requests.len() * self.call_bytes;
+        self.connection.submit(requests, bytes);
     }
 
     fn translate(&mut self, wire::Call { id, sequence, kind }: wire::Call) -> Result<Translation, Error> {

@@ -1,6 +1,6 @@
 //! Moves requests from a socket to the replica, and outputs back.
 //!
-//! All that one read gives is submitted at once, and all outputs that are ready go out in one
+//! All that one read gives is submitted at once, if there is room, and all outputs that are ready go out in one
 //! write. Neither direction waits for the other, so pings are heard while replies are stuck. Memory
 //! is bounded by the connection's window on the way in, and by [`BATCH_BYTES`] on the way out.
 
@@ -56,6 +56,7 @@ pub async fn run(
         translator: Translator::new(&context.config, client.caller, read_only),
         max_frame_bytes: context.config.max_frame_bytes,
         input: greeted.input,
+        taken: 0,
         input_end: None,
         pending: VecDeque::new(),
         outputs: Vec::new().into_iter(),
@@ -65,7 +66,6 @@ pub async fn run(
         patience,
         active: true,
     };
-    pump.submit();
     let pumping = poll_fn(|cx| pump.poll(cx));
     if !read_only {
         return pumping.await;
@@ -84,8 +84,9 @@ struct Pump<'a, S> {
     translator: Translator<'a>,
     max_frame_bytes: usize,
 
-    /// Read, and not yet a whole frame.
+    /// What has been read, of which the first `taken` bytes are submitted.
     input: Vec<u8>,
+    taken: usize,
     /// Set once no more requests are taken. Those already taken are still answered.
     input_end: Option<End>,
     /// One for each unanswered call, oldest first, with the time at which it was read.
@@ -133,6 +134,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
         if self.input_end.is_some() || self.output_end.is_some() || !self.connection.has_room() {
             return Ok(false);
         }
+        if self.submit() {
+            return Ok(true);
+        }
+        self.input.drain(..std::mem::take(&mut self.taken));
+        if self.input.is_empty() {
+            self.input.shrink_to(BATCH_BYTES);
+        }
         self.input.reserve(MIN_READ_BYTES);
         let Poll::Ready(count) = pin!(self.stream.read_buf(&mut self.input)).poll(cx)? else {
             return Ok(false);
@@ -144,13 +152,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
             self.input.reserve(self.input.len());
         }
         self.active = true;
-        self.submit();
         Ok(true)
     }
 
-    fn submit(&mut self) {
-        let (mut rest, mut requests, now) = (&self.input[..], Vec::new(), Instant::now());
-        while self.input_end.is_none() {
+    /// Submits the whole frames that there is room for. Says whether it got anywhere.
+    fn submit(&mut self) -> bool {
+        let (waiting, (room, room_bytes)) = (&self.input[self.taken..], self.connection.room());
+        if waiting.is_empty() {
+            return false;
+        }
+        let (mut rest, mut requests, now) = (waiting, Vec::new(), Instant::now());
+        while self.input_end.is_none() && requests.len() < room && waiting.len() - rest.len() < room_bytes {
             let translated = match jute::take_frame(&mut rest, self.max_frame_bytes) {
                 Ok(Some(frame)) => self.translator.translate(frame).map_err(End::from),
                 Ok(None) => break,
@@ -165,12 +177,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
                 Err(end) => self.input_end = Some(end),
             }
         }
-        let taken = self.input.len() - rest.len();
+        let taken = waiting.len() - rest.len();
         self.connection.submit(requests, taken);
-        self.input.drain(..taken);
-        if self.input.is_empty() {
-            self.input.shrink_to(BATCH_BYTES);
-        }
+        self.taken += taken;
+        // Another connection may just have taken the room, and then frames are still waiting.
+        taken > 0 || self.input_end.is_some() || room == 0 || room_bytes == 0
     }
 
     /// Says whether it answered a request, which makes room to read more.

@@ -3,7 +3,7 @@
 use super::{Reach, Sort, Watcher};
 use crate::{
     model::{Error, Event, EventKind, Path, Perms, Scope, Zxid},
-    replica::{ConnectionId, Output, Replica, Subscription, connection::Connection, history},
+    replica::{ConnectionId, Output, Replica, Subscription, connection::Connection},
     state::Change,
 };
 
@@ -68,8 +68,8 @@ fn offer(connection: &mut Connection, id: u64, change: &Change) {
     if !std::mem::replace(&mut feed.is_fed, true) {
         connection.watching.fed.push(id);
     }
-    let bytes =
-        if with_node { history::weight(change) } else { size_of::<Event>() + change.path.as_str().len() };
+    let data_bytes = change.data.as_ref().filter(|_| with_node).map_or(0, |data| data.len());
+    let bytes = size_of::<Event>() + change.path.as_str().len() + data_bytes;
     connection.count_event(bytes as u64);
 }
 
@@ -119,10 +119,11 @@ impl Replica {
 
     pub(super) fn replay_history(&mut self, connection: ConnectionId, id: u64) {
         let Some(found) = self.connections.wake(connection) else { return };
-        let Some(through) = found.watching.feeds.get(&id).map(|feed| feed.through) else { return };
-        for change in self.history.after(through) {
+        let Some(feed) = found.watching.feeds.get(&id) else { return };
+        let (through, top) = (feed.through, feed.path().clone());
+        for change in self.history.after(through, top.as_str()) {
             if found.watching.feeds[&id].covers(&change.path) {
-                offer(found, id, change);
+                offer(found, id, &change);
             }
         }
         self.retire_if_over(connection, id);

@@ -10,7 +10,7 @@ use crate::{
 
 /// While this many batches await their commit, further writes gather into one. No timer is
 /// involved, so a lone write never waits.
-const PIPELINE_DEPTH: usize = 2;
+const PIPELINE_DEPTH: usize = 4;
 
 /// The most that a learner is sent beyond its last ack, which bounds the queues on the way to it.
 const WINDOW_BYTES: usize = 16 << 20;

@@ -105,6 +105,18 @@ fn events_for_a_client_that_has_died_do_not_keep_its_session_alive() {
 }
 
 #[test]
+fn a_client_that_waits_out_a_long_election_in_silence_gets_its_reply() {
+    let mut world = ensemble(3);
+    let (client, _) = world.open_session(1, 2000);
+    world.isolate(1);
+    world.crash(3);
+    world.send_call(client, ephemeral("/patient"));
+    world.run_for(ms(2000));
+    world.heal();
+    world.reply(client).unwrap();
+}
+
+#[test]
 fn a_cut_off_server_stops_reassuring_a_lock_holder_before_the_lock_moves() {
     let mut world = ensemble(3);
     let (holder, _) = world.open_session(1, 1500);
