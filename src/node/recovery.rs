@@ -62,5 +62,8 @@ fn read(config: &Config) -> Result<Life, storage::Error> {
 }
 
 fn disk_settings(config: &Config) -> storage::Settings {
-    storage::Settings::new(config.data_dir.clone(), config.log_dir.clone())
+    let mut settings = storage::Settings::new(config.data_dir.clone(), config.log_dir.clone());
+    // Starting a segment takes several syncs. A majority should not be doing so at once.
+    settings.segment_bytes -= fastrand::u64(..settings.segment_bytes / 3);
+    settings
 }

@@ -190,12 +190,13 @@ impl Replica {
         }
     }
 
-    /// Snapshots cost no more to write than the log that they retire.
+    /// Snapshots cost about as much to write as the log that they retire.
     fn snapshot_if_due(&mut self, batch: &Batch) {
         self.bytes_since_snapshot += batch.bytes() as u64;
         let summary = self.state.summary();
         let state_bytes = summary.data_bytes + summary.nodes * NODE_OVERHEAD_BYTES;
-        if self.bytes_since_snapshot >= self.settings.snapshot_log_bytes.max(state_bytes) {
+        let least = self.settings.snapshot_log_bytes.max(state_bytes / 4 * 3);
+        if self.bytes_since_snapshot >= least.saturating_add(least / 100 * self.snapshot_delay_percent) {
             self.bytes_since_snapshot = 0;
             self.effects.push(Effect::Store(None, StorageTask::Snapshot(self.image())));
         }

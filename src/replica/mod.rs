@@ -49,7 +49,7 @@ pub struct Settings {
     pub max_value_bytes: usize,
     /// How often the leader looks for container and TTL nodes to delete.
     pub sweep_interval: Duration,
-    /// The least log between two snapshots. A state larger than this waits for its own size in log.
+    /// The least log between two snapshots. A large state waits for about its own size in log.
     pub snapshot_log_bytes: u64,
     pub watch_history_bytes: usize,
 }
@@ -111,6 +111,8 @@ pub struct Replica {
     /// The place in the log that `state` stands for.
     applied: Base,
     bytes_since_snapshot: u64,
+    /// How much later than the least this server takes its snapshots, so that all do not at once.
+    snapshot_delay_percent: u64,
 
     connections: Connections,
     outbox: Outbox,
@@ -142,6 +144,7 @@ impl Replica {
             zab: Zab::new(settings.zab.clone(), recovered, seed, now),
             state,
             bytes_since_snapshot: 0,
+            snapshot_delay_percent: seed % 33,
             connections: Connections::default(),
             outbox: Outbox::new(settings.zab.id, seed),
             barriers: Barriers::default(),
