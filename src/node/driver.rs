@@ -205,6 +205,12 @@ impl<'a> Driver<'a> {
                     self.deliver(to, Delivery { outputs, event_bytes })
                 }
                 Effect::Roster(roster) => {
+                    if !roster.keys().eq(self.around.config.roster.keys()) {
+                        let members: Vec<_> = roster.keys().map(|id| id.0).collect();
+                        tracing::warn!(
+                            "the members are {members:?}; the server.N lines differ, and give no votes"
+                        );
+                    }
                     self.around.network.addresses().set_all(Source::Log, &roster);
                     self.around.network.dial_newcomers();
                 }
