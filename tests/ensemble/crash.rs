@@ -1,6 +1,6 @@
 //! The leader crashes at chosen points of the protocol. The hooks exist only in a debug build.
 //!
-//! In a new ensemble server 3 leads, and where a crash point has one follower, it is the lowest
+//! Server 3 leads at first, and where a crash point has one follower, it is the lowest
 //! that is running.
 #![cfg(debug_assertions)]
 
@@ -58,9 +58,10 @@ async fn a_leader_that_dies_in_discovery_uses_up_its_epoch_and_loses_nothing() {
     story.write_in_doubt().await;
     story.crash_of(ONE).await;
 
+    let before = story.epoch;
     story.ensemble.start(THREE);
     assert_eq!(story.elect().await, THREE, "server 2 promised, and got none of the history");
-    assert!(story.epoch >= Epoch(3));
+    assert!(story.epoch > before.next());
     story.end(true).await;
 }
 
@@ -131,12 +132,21 @@ impl Story {
         // Only a crash may start an election, and every survivor gets its say in it.
         ensemble.set("heartbeatMs", 500);
         ensemble.set("leaderTimeoutMs", 60_000);
-        for id in ensemble.ids() {
-            let point = crash_points.iter().filter(|(server, _)| *server == id);
-            ensemble
-                .start_with_env(id, &point.map(|&(_, point)| ("ZAB_CRASH_AT", point)).collect::<Vec<_>>());
+        ensemble.start_all();
+        ensemble.converged().await;
+        ensemble.ids().into_iter().for_each(|id| ensemble.kill(id));
+
+        // Of two servers with equal logs, the higher leads, whatever the timing.
+        for starting in [&[THREE, TWO][..], &[ONE]] {
+            for &id in starting {
+                let point = crash_points.iter().filter(|(server, _)| *server == id);
+                ensemble.start_with_env(
+                    id,
+                    &point.map(|&(_, point)| ("ZAB_CRASH_AT", point)).collect::<Vec<_>>(),
+                );
+            }
+            assert_eq!(ensemble.leader().await, THREE);
         }
-        assert_eq!(ensemble.leader().await, THREE);
         let mut story = Story { ensemble, epoch: Epoch(0), acknowledged: Vec::new() };
         story.write("acknowledged".into()).await;
         story.epoch = story.ensemble.status(THREE).await.epoch;
