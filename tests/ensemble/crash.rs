@@ -133,8 +133,10 @@ impl Story {
         ensemble.set("heartbeatMs", 500);
         ensemble.set("leaderTimeoutMs", 60_000);
         ensemble.start_all();
-        ensemble.converged().await;
-        ensemble.ids().into_iter().for_each(|id| ensemble.kill(id));
+        let founder = ensemble.converged().await.id;
+        for id in ensemble.others(founder).into_iter().chain([founder]) {
+            ensemble.terminate(id).await;
+        }
 
         // Of two servers with equal logs, the higher leads, whatever the timing.
         for starting in [&[THREE, TWO][..], &[ONE]] {
