@@ -45,11 +45,19 @@ pub(super) fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     Ok(Box::new(BufReader::new(File::open(path).map_err(Failure::file("read", path))?)))
 }
 
-/// Parses a line as a shell would split it. `None` if it is blank or a comment.
-pub(super) fn command<C: clap::Parser>(line: &str) -> Result<Option<C>, clap::Error> {
+/// Parses a line as a shell would split it. `None` if it is blank or a comment. `grammar` is
+/// `C::command()`, which costs far more to build than a line does to parse.
+pub(super) fn command<C: clap::Parser>(
+    grammar: &mut clap::Command,
+    line: &str,
+) -> Result<Option<C>, clap::Error> {
     let unclosed = || clap::Error::raw(clap::error::ErrorKind::InvalidValue, "a quote is not closed\n");
     let words = shlex::split(line).ok_or_else(unclosed)?;
-    (!words.is_empty()).then(|| C::try_parse_from(words)).transpose()
+    if words.is_empty() {
+        return Ok(None);
+    }
+    let mut matches = grammar.try_get_matches_from_mut(words)?;
+    C::from_arg_matches_mut(&mut matches).map(Some).map_err(|error| error.format(grammar))
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -2,6 +2,7 @@
 
 use std::{io, path::PathBuf};
 
+use clap::CommandFactory;
 use serde_json::{Value, json};
 
 use super::{
@@ -53,8 +54,10 @@ impl Multi {
         };
         // Blank lines and comments are not steps, but people count them.
         let (mut transaction, mut numbers) = (Transaction::new(), Vec::new());
+        let mut grammar = Step::command();
         for (number, line) in (1..).zip(&lines) {
-            let Some(step) = input::command::<Step>(line).map_err(|error| at_step(number, misuse(&error)))?
+            let Some(step) = input::command::<Step>(&mut grammar, line)
+                .map_err(|error| at_step(number, misuse(&error)))?
             else {
                 continue;
             };

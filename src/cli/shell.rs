@@ -102,7 +102,7 @@ fn converse(remote: &mut Remote, runtime: &Runtime) -> Result {
 }
 
 async fn execute(line: &str, remote: &mut Remote) -> Result<Flow> {
-    let (command, manner) = match input::command(line) {
+    let (command, manner) = match input::command(&mut Line::command(), line) {
         Ok(Some(Line { command: ShellCommand::Client(command), manner })) => (*command, manner),
         Ok(Some(Line { command: ShellCommand::Exit, .. })) => return Ok(Flow::Exit),
         Ok(None) => return Ok(Flow::Continue),

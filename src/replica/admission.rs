@@ -4,7 +4,7 @@
 use super::Replica;
 use crate::{
     model::{Create, Error, Health, MemberRole, Op, Path, Perms},
-    state::{Caller, Command, RosterChange},
+    state::{CONFIG_NODE, Caller, Command, RosterChange},
 };
 
 impl Replica {
@@ -41,7 +41,7 @@ impl Replica {
 
     fn admit_roster_change(&self, caller: &Caller, change: &RosterChange) -> Result<(), Error> {
         // Asked first, so that a stranger learns nothing of the members from the answer.
-        let config = Path::new("/zookeeper/config")?;
+        let config = Path::new(CONFIG_NODE)?;
         if !self.state.peek(&config).is_some_and(|(_, acl)| caller.may(Perms::WRITE, acl)) {
             return Err(Error::NoAuth(config));
         }

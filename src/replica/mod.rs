@@ -15,10 +15,12 @@ mod barrier;
 mod call;
 mod calls;
 mod connection;
+mod effect;
 mod expiry;
 mod history;
 mod image;
 mod lease;
+mod outage;
 mod outbox;
 mod status;
 mod watches;
@@ -28,6 +30,7 @@ use std::{ops::RangeInclusive, time::Duration};
 pub use apply::replay;
 pub use call::*;
 pub use connection::BACKLOG_BYTES;
+pub use effect::{Effect, Halt};
 pub use image::{Image, StorageTask};
 
 use self::{
@@ -35,9 +38,9 @@ use self::{
     lease::Leases, outbox::Outbox, watches::Watches,
 };
 use crate::{
-    model::{Error, Role, Roster, ServerId, Zxid},
+    model::{Role, Roster, ServerId, Zxid},
     state::{Caller, State},
-    zab::{self, Base, Message, Recovered, StreamId, Ticket, Time, Transition, Zab},
+    zab::{self, Base, Message, Recovered, StreamId, Ticket, Time, Zab},
 };
 
 #[derive(Clone, Debug)]
@@ -57,51 +60,6 @@ pub struct Settings {
 /// The largest write, encoded: the largest value, and room for its path, ACL and caller.
 pub const fn max_write_bytes(max_value_bytes: usize) -> usize {
     max_value_bytes + (3 << 20)
-}
-
-/// What a replica wants done, in order.
-#[derive(Debug)]
-pub enum Effect {
-    Send {
-        to: ServerId,
-        message: Message,
-    },
-    SendSnapshot {
-        to: ServerId,
-        stream: StreamId,
-        image: Image,
-    },
-    /// Report the ticket, if there is one, to [`Replica::stored`] once the task is durable.
-    Store(Option<Ticket>, StorageTask),
-    /// `event_bytes` is roughly the memory that the events among the outputs hold.
-    Output {
-        to: ConnectionId,
-        outputs: Vec<Output>,
-        event_bytes: u64,
-    },
-    /// The servers to keep links to have changed.
-    Roster(Roster),
-    RoleChanged(Transition),
-    /// This server must stop: going on could harm the ensemble or mislead clients.
-    Halt(Halt),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Halt {
-    #[error("the log uses version {0} of the rules, which this release does not know; upgrade it")]
-    UnknownRules(u32),
-    #[error("this server's state differs from that of a majority, which agree with each other")]
-    Diverged,
-    #[error(
-        "this server holds restored or imported data, and the others have founded a cluster without it; \
-         stop them and empty their data directories, or empty this one's to join them"
-    )]
-    FoundedEmpty,
-    #[error(
-        "every server has lost its history; the files are in each one's damaged-* directory; \
-         restore a backup into empty data directories with `zabra restore`"
-    )]
-    HistoryLost,
 }
 
 pub struct Replica {
@@ -348,35 +306,6 @@ impl Replica {
         self.exchange_bulletins();
         if self.has_no_quorum() && self.zab.history_is_lost() {
             self.halt(Halt::HistoryLost);
-        }
-    }
-
-    fn has_no_quorum(&self) -> bool {
-        self.stalled_since
-            .is_some_and(|since| self.zab.listening_time() >= since + self.settings.quorum_patience)
-    }
-
-    /// An election is waited out. A longer outage is owned up to, so that clients try elsewhere.
-    fn fail_if_stalled(&mut self) {
-        if !self.has_no_quorum() {
-            return;
-        }
-        let mut affected = self.barriers.abandon();
-        affected.extend(self.leases.connections());
-        affected.extend(self.watches.streaming_connections());
-        let abandoned = self.outbox.abandon();
-        for (id, error) in &abandoned {
-            self.fail_first_write(*id, error.clone());
-        }
-        // A write that is on its way here must not overtake one that its client is about to repeat.
-        abandoned.into_iter().for_each(|(id, _)| self.disconnect(id, Error::NoQuorum));
-        affected.sort();
-        affected.dedup();
-        for id in affected {
-            self.fail_waiting_reads(id);
-            if self.connections.get(id).is_some_and(|it| it.session.is_some() || it.is_streaming()) {
-                self.disconnect(id, Error::NoQuorum);
-            }
         }
     }
 

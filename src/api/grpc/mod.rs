@@ -27,6 +27,7 @@ use crate::{
     model::Error,
     node::Node,
     proto::wire::{admin_server, election_server, lock_server, session_server, tree_server},
+    replica::max_write_bytes,
     state::Caller,
 };
 
@@ -58,7 +59,7 @@ pub fn routes(context: &Context) -> Router {
 
 /// The largest message that a client may send: a value, and room for a transaction around it.
 fn max_message_bytes(config: &Config) -> usize {
-    crate::replica::max_write_bytes(config.max_value_bytes)
+    max_write_bytes(config.max_value_bytes)
 }
 
 /// Our own error, if `status` is tonic's refusal to read a message over the limit.

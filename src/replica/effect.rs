@@ -1,0 +1,52 @@
+//! What a replica asks of the world around it.
+
+use super::{ConnectionId, Image, Output, StorageTask};
+use crate::{
+    model::{Roster, ServerId},
+    zab::{Message, StreamId, Ticket, Transition},
+};
+
+/// What a replica wants done, in order.
+#[derive(Debug)]
+pub enum Effect {
+    Send {
+        to: ServerId,
+        message: Message,
+    },
+    SendSnapshot {
+        to: ServerId,
+        stream: StreamId,
+        image: Image,
+    },
+    /// Report the ticket, if there is one, to [`Replica::stored`] once the task is durable.
+    Store(Option<Ticket>, StorageTask),
+    /// `event_bytes` is roughly the memory that the events among the outputs hold.
+    Output {
+        to: ConnectionId,
+        outputs: Vec<Output>,
+        event_bytes: u64,
+    },
+    /// The servers to keep links to have changed.
+    Roster(Roster),
+    RoleChanged(Transition),
+    /// This server must stop: going on could harm the ensemble or mislead clients.
+    Halt(Halt),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Halt {
+    #[error("the log uses version {0} of the rules, which this release does not know; upgrade it")]
+    UnknownRules(u32),
+    #[error("this server's state differs from that of a majority, which agree with each other")]
+    Diverged,
+    #[error(
+        "this server holds restored or imported data, and the others have founded a cluster without it; \
+         stop them and empty their data directories, or empty this one's to join them"
+    )]
+    FoundedEmpty,
+    #[error(
+        "every server has lost its history; the files are in each one's damaged-* directory; \
+         restore a backup into empty data directories with `zabra restore`"
+    )]
+    HistoryLost,
+}
