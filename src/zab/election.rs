@@ -68,7 +68,7 @@ impl Looking {
     fn own_candidacy(&self, core: &Core) -> Option<Candidate> {
         let (id, zxid) = (core.id(), core.log.last());
         // Until its removal is committed, a server's log may be the only one that can win.
-        let was_voter = core.log.settled_membership().is_some_and(|settled| settled.is_voter(id, core.disk));
+        let was_voter = core.log.recent_memberships().any(|recent| recent.is_voter(id, core.disk));
         let could_win = core.is_quorum_with(|peer| {
             core.peers.reachable(peer).filter(|vote| vote.last <= zxid).map(|vote| vote.disk)
         });

@@ -54,6 +54,11 @@ impl Log {
         self.settled.as_ref()
     }
 
+    /// That one, and all that were logged after it.
+    pub fn recent_memberships(&self) -> impl Iterator<Item = &Membership> {
+        self.settled.iter().chain(self.unsettled.iter().map(|(_, membership)| membership))
+    }
+
     pub fn membership_is_committed(&self) -> bool {
         self.unsettled.is_empty()
     }

@@ -1,7 +1,7 @@
 //! Changing who votes.
 
 use zabra::{
-    model::{Error, Member, MemberRole, Role, ServerId},
+    model::{Error, Member, MemberRole, Role, ServerId, Zxid},
     replica::ConnectionId,
     state::{Caller, Command, RosterChange},
 };
@@ -141,6 +141,25 @@ fn a_removed_leader_finishes_the_change_and_hands_over() {
     assert_eq!(world.settle(&[1, 2]), 2);
     world.crash(3);
     world.create(1, "/without-it");
+}
+
+#[test]
+fn removed_servers_that_alone_have_the_final_record_finish_the_change_after_a_power_cut() {
+    let mut world = ensemble(3);
+    begin_change(&mut world, 3, leave(&[2, 3]));
+    let is_joint = |world: &World, id| world.replica(id).zab().membership().outgoing.is_some();
+    world.run_until("1 has the joint record", |world| is_joint(world, 1));
+    world.hold(|_, to, message| to == 1 && is_proposal(message));
+    world.run_until("2 and 3 have the final one on disk", |world| {
+        [2, 3].iter().all(|&id| !world.replica(id).zab().membership().voters().any(|it| it.0 == id))
+            && [2, 3].iter().all(|&id| world.disk(id).last() == world.last(3))
+    });
+    (1..=3).for_each(|id| world.crash(id));
+    assert_eq!(world.disk(2).committed, Zxid::ZERO, "no commit mark was saved");
+
+    world.heal();
+    (1..=3).for_each(|id| world.start(id));
+    world.run_until("1 leads alone", |world| world.leader() == Some(1) && world.is_settled());
 }
 
 #[test]

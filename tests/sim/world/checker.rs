@@ -1,10 +1,10 @@
 //! The protocol's invariants, checked from outside after every step of every server.
 //!
-//! - **Primary order**: one server writes each epoch, and starts it on all that was committed before.
+//! - **Primary order**: one server writes each epoch, and starts it on all that earlier epochs committed.
 //! - **Agreement**: there is one committed history, and every state is that of a prefix of it.
 //! - **Durability**: a batch commits only once a quorum of disks holds it, and none lets go of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use zabra::{
     model::{Epoch, ServerId, Zxid},
@@ -30,6 +30,9 @@ pub struct Checker {
     primaries: BTreeMap<Epoch, (u64, Zxid)>,
     /// The digest after each committed batch.
     committed: BTreeMap<Zxid, u64>,
+    /// Each is in the epoch of the leader that made it. What a later leader commits does not bind
+    /// a deposed candidate, who may still log a first record that can never commit.
+    commit_points: BTreeSet<Zxid>,
     /// The membership that each server had in force after its last step.
     memberships: BTreeMap<u64, Membership>,
 }
@@ -38,6 +41,7 @@ impl Checker {
     /// Starts the history from a restored state.
     pub fn begin_with(&mut self, image: Image) {
         self.committed.insert(image.base.zxid, image.state.digest());
+        self.commit_points.insert(image.base.zxid);
         self.truth = image;
     }
 
@@ -51,7 +55,7 @@ impl Checker {
             None => {
                 assert_eq!(batch.first.counter(), 0, "primary order: epoch {epoch} has no first record");
                 let earlier =
-                    self.committed.range(..batch.first).next_back().map_or(Zxid::ZERO, |(&zxid, _)| zxid);
+                    self.commit_points.range(..batch.first).next_back().copied().unwrap_or_default();
                 let inherited = self.chain(earlier, batch.prev).is_some();
                 assert!(
                     inherited,
@@ -89,6 +93,7 @@ impl Checker {
                 "durability: server {id} committed {applied} before a quorum of disks held it"
             );
             self.extend_history(id, applied);
+            self.commit_points.insert(applied);
         }
         if applied > Zxid::ZERO && self.corrupted != Some(id) {
             let expected = self.committed.get(&applied);
