@@ -198,7 +198,9 @@ fn read_properties(path: &Path) -> Result<Vec<Entry>, Error> {
 
 fn parse_properties(name: impl fmt::Display, text: &[u8]) -> Result<Vec<Entry>, PropertiesError> {
     let mut entries = Vec::new();
-    for line in PropertiesIter::new_with_encoding(text, encoding_rs::UTF_8) {
+    // The library panics on text that ends within a character, so it is given only whole ones.
+    let (text, ..) = encoding_rs::UTF_8.decode(text);
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
         let line = line?;
         let source = format!("{name} line {}", line.line_number());
         if let LineContent::KVPair(key, value) = line.consume_content() {

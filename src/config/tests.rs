@@ -159,6 +159,15 @@ fn a_member_list_is_server_lines_and_nothing_else() {
 }
 
 #[test]
+fn text_may_end_within_a_character() {
+    let open = config(THREE);
+    assert_eq!(open.member_list(b"server.1=127.0.0.1:1\n# caf\xc3").unwrap().len(), 1);
+    for text in [&b"server.1=127.0.0.1:1\xe6\xbc"[..], b"\xef", b"\xff\xfea"] {
+        assert!(open.member_list(text).is_err(), "{text:?}");
+    }
+}
+
+#[test]
 fn secrets_never_print() {
     let digest = "super:D/InIHSb7yEEbrWz8b9l71RjZJU=";
     let (mut settings, dir) = written(&format!(
