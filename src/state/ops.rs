@@ -48,9 +48,7 @@ impl Writer<'_> {
             return Err(Error::over_limit("the number of steps in the transaction", MAX_STEPS));
         }
         self.atomically(|writer| {
-            let step = |(index, op)| {
-                writer.op(author, op).map_err(|cause| Error::Step { index, cause: cause.into() })
-            };
+            let step = |(index, op)| writer.op(author, op).map_err(|cause| cause.at_step(index));
             (0..).zip(ops).map(step).collect()
         })
     }

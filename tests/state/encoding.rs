@@ -14,7 +14,7 @@ use zabra::{
     },
 };
 
-use crate::world::{PASSWORD, acl, bytes, path};
+use crate::world::{PASSWORD, World, acl, bytes, path};
 
 /// One line for each value: its type, its variant and its bytes.
 fn lines<T: Debug + PartialEq + Serialize + DeserializeOwned>(values: impl IntoIterator<Item = T>) -> String {
@@ -163,4 +163,14 @@ fn errors() -> String {
 fn stored_types_keep_their_encoding() {
     let actual = [requests(), records(), errors()].concat();
     assert!(actual == include_str!("encoding.txt"), "the encoding is now:\n{actual}");
+}
+
+#[test]
+fn steps_never_nest_and_so_cannot_overflow_the_stack() {
+    let step = Error::NoSession.at_step(1);
+    let encoded = postcard::to_stdvec(&step).unwrap();
+    let (opening, cause) = encoded.split_at(2);
+    let decode = |depth| postcard::from_bytes::<Error>(&[&opening.repeat(depth), cause].concat()).ok();
+    assert_eq!([1_000_000, 2, 1].map(decode), [None, None, Some(step.clone())]);
+    assert_eq!(World::default().refusal(Command::Multi(vec![Op::Refuse(step)])), Error::NoSession.at_step(0));
 }
