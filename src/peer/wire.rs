@@ -164,15 +164,14 @@ fn encode_batch(batch: Batch) -> proto::Batch {
 fn decode_batch(batch: proto::Batch) -> Option<Batch> {
     let (prev, first) = (Zxid(batch.prev), Zxid(batch.first));
     let body = match batch.body? {
-        proto::batch::Body::Writes(payloads) => {
-            first.checked_add(payloads.count.checked_sub(1)?)?;
-            zab::Body::Writes(decode_payloads(payloads)?)
+        proto::batch::Body::Writes(proto::Payloads { count, framed }) => {
+            zab::Body::Writes(Payloads { count, framed })
         }
         proto::batch::Body::Membership(membership) => {
             zab::Body::Membership(Box::new(decode_membership(membership)?))
         }
     };
-    (prev < first).then_some(Batch { prev, first, time_ms: batch.time_ms, body })
+    Some(Batch { prev, first, time_ms: batch.time_ms, body }).filter(Batch::is_sound)
 }
 
 /// Batches are formed by joining payloads end to end, so a false count would shift every later one.

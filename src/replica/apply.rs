@@ -27,7 +27,7 @@ fn decode(batch: &Batch) -> impl Iterator<Item = (Zxid, Txn)> {
         Body::Writes(payloads) => Some(payloads.iter()),
         Body::Membership(_) => None,
     };
-    let numbered = (batch.first.0..).zip(payloads.into_iter().flatten());
+    let numbered = (batch.first.0..=batch.last().0).zip(payloads.into_iter().flatten());
     numbered.filter_map(|(zxid, payload)| Some((Zxid(zxid), postcard::from_bytes(payload).ok()?)))
 }
 

@@ -31,9 +31,22 @@ impl Batch {
     /// What a batch costs in memory besides its payloads.
     const OVERHEAD_BYTES: usize = 128;
 
+    /// Whether a leader could have formed it. One from a peer or a disk is checked before any use.
+    pub fn is_sound(&self) -> bool {
+        let has_one_zxid_each = |payloads: &Payloads| {
+            let last = payloads.count.checked_sub(1).and_then(|more| self.first.checked_add(more));
+            last.is_some() && payloads.is_well_framed()
+        };
+        self.prev < self.first
+            && match &self.body {
+                Body::Writes(payloads) => has_one_zxid_each(payloads),
+                Body::Membership(_) => true,
+            }
+    }
+
     pub fn last(&self) -> Zxid {
         match &self.body {
-            Body::Writes(payloads) => Zxid(self.first.0 + u64::from(payloads.count) - 1),
+            Body::Writes(payloads) => Zxid(self.first.0 + u64::from(payloads.count - 1)),
             Body::Membership(_) => self.first,
         }
     }

@@ -33,7 +33,7 @@ impl PrintLog {
         drop((progress, offline));
         for batch in batches.iter().filter(|batch| batch.last() >= self.from) {
             let time = time_text(batch.time_ms);
-            let numbered = (batch.first.0..).map(Zxid).zip(self.entries(batch));
+            let numbered = (batch.first.0..=batch.last().0).map(Zxid).zip(self.entries(batch));
             for (zxid, (session, entry)) in numbered.filter(|&(zxid, _)| zxid >= self.from) {
                 let (doubt, by) = (if zxid > committed { "?" } else { " " }, clause("session", session));
                 let json = || {

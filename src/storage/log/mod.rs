@@ -22,7 +22,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use reader::read_segment;
+pub use reader::{Records, read_segment};
 pub use writer::SegmentWriter;
 
 use crate::{

@@ -33,7 +33,7 @@ pub fn read_segment(
     let bulk = read(&directory.join(BULK_FILE))?;
     let mut found = SegmentInfo { records: 0, bytes: (database.len() + bulk.len()) as u64, ..known };
     let values = read_values(&database, directory, scratch)?;
-    let mut records = Records { directory, salt: salt(disk, known.number), values, bulk, bulk_offset: 0 };
+    let mut records = Records::new(directory, salt(disk, known.number), values, bulk);
     while !(sealed && found.records == known.records)
         && let Some(entries) = records.read(found.records)?
     {
@@ -52,7 +52,8 @@ pub fn read_segment(
     Ok(found)
 }
 
-struct Records<'a> {
+/// The records of one segment, in order.
+pub struct Records<'a> {
     directory: &'a Path,
     salt: u64,
     /// What sled holds, in the order of its keys.
@@ -63,8 +64,20 @@ struct Records<'a> {
 }
 
 impl Records<'_> {
+    pub fn new(directory: &Path, salt: u64, values: Vec<sled::IVec>, bulk: Vec<u8>) -> Records<'_> {
+        Records { directory, salt, values, bulk, bulk_offset: 0 }
+    }
+
     /// The next record, which must have this number, or `None` at the end of the segment.
-    fn read(&mut self, number: u64) -> Result<Option<Vec<Entry>>, Error> {
+    pub fn read(&mut self, number: u64) -> Result<Option<Vec<Entry>>, Error> {
+        let entries = self.decode(number)?;
+        if entries.iter().flatten().any(|entry| matches!(entry, Entry::Append(batch) if !batch.is_sound())) {
+            return Err(Error::damaged(self.directory, format!("record {number} holds a malformed batch")));
+        }
+        Ok(entries)
+    }
+
+    fn decode(&mut self, number: u64) -> Result<Option<Vec<Entry>>, Error> {
         let directory = self.directory;
         let lost = |file| Error::damaged(&directory.join(file), format!("record {number} cannot be read"));
         let Some(value) = self.values.get(number as usize) else {
