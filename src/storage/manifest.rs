@@ -116,9 +116,12 @@ impl Manifest {
 
     /// Reads one copy.
     pub fn read(path: &Path) -> Result<Manifest, Error> {
-        let bytes = files::read_durable(path)?;
+        Manifest::decode(path, &files::read_durable(path)?)
+    }
+
+    pub fn decode(path: &Path, bytes: &[u8]) -> Result<Manifest, Error> {
         let (body, _) =
-            frame::split(&bytes, SALT).ok_or_else(|| Error::damaged(path, "it fails its checksum"))?;
+            frame::split(bytes, SALT).ok_or_else(|| Error::damaged(path, "it fails its checksum"))?;
         let undecodable = |cause| Error::damaged(path, cause);
         match postcard::take_from_bytes(body).map_err(undecodable)? {
             (FORMAT, rest) => postcard::from_bytes(rest).map_err(undecodable),

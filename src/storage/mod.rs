@@ -32,6 +32,15 @@ use std::{path::PathBuf, sync::Arc};
 pub use error::Error;
 pub use offline::{Finding, Offline};
 
+/// The parsers beneath the files, for `tests/fuzz`.
+#[doc(hidden)]
+pub mod formats {
+    pub use super::{
+        log::{Entry, Records},
+        manifest::Manifest,
+    };
+}
+
 use self::{
     checkpoint::Checkpointer,
     fresh::Start,

@@ -8,6 +8,7 @@ use std::{
 };
 
 use tempfile::TempDir;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zabra::{
     model::{Acl, ClusterId, Create, Epoch, Lifetime, Op, Zxid},
     replica::{Image, StorageTask},
@@ -20,6 +21,8 @@ use zabra::{
 pub const SMALL: usize = 200;
 /// A payload that goes to the bulk file.
 pub const LARGE: usize = 7000;
+
+pub const MANIFEST_SALT: u64 = u64::from_le_bytes(*b"manifest");
 
 pub const CLUSTER: ClusterId = ClusterId(0xc1);
 
@@ -147,6 +150,11 @@ pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 /// How long a file is without the zeros written ahead of its end.
 pub fn used_length(bytes: &[u8]) -> usize {
     bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
+}
+
+/// `body` in the envelope that is around all that we store.
+pub fn frame(body: &[u8], salt: u64) -> Vec<u8> {
+    [&(body.len() as u32).to_le_bytes()[..], &xxh3_64_with_seed(body, salt).to_le_bytes(), body].concat()
 }
 
 pub fn zxid(epoch: u32, counter: u32) -> Zxid {

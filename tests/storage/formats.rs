@@ -3,7 +3,6 @@
 use std::fs;
 
 use fastrand::Rng;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zabra::{
     model::{Epoch, Zxid},
     replica::Image,
@@ -12,12 +11,6 @@ use zabra::{
 };
 
 use crate::fixture::*;
-
-const MANIFEST_SALT: u64 = u64::from_le_bytes(*b"manifest");
-
-fn frame(body: &[u8], salt: u64) -> Vec<u8> {
-    [&(body.len() as u32).to_le_bytes()[..], &xxh3_64_with_seed(body, salt).to_le_bytes(), body].concat()
-}
 
 /// The bodies of the frames that fill `bytes`.
 fn bodies(mut bytes: &[u8]) -> Vec<Vec<u8>> {

@@ -34,7 +34,7 @@ pub struct Greeted {
     pub input: Vec<u8>,
 }
 
-struct Hello {
+pub struct Hello {
     seen: Zxid,
     timeout_ms: u32,
     /// Zero asks for a new one.
@@ -52,7 +52,7 @@ struct Welcome {
 }
 
 impl Hello {
-    fn parse(frame: &[u8]) -> Result<Hello, Malformed> {
+    pub fn parse(frame: &[u8]) -> Result<Hello, Malformed> {
         let mut reader = Reader(frame);
         let _protocol_version = reader.int()?;
         Ok(Hello {

@@ -17,6 +17,9 @@ mod sasl;
 pub use clients::{Activity, ClientReport, Clients};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
+/// For `tests/fuzz`.
+#[doc(hidden)]
+pub use self::{handshake::Hello, reply::reply, request::Translator};
 use super::{Client, Context};
 use crate::{jute, model::Error};
 

@@ -3,14 +3,18 @@
 use std::{collections::BTreeMap, fs, io::Write, ops::Bound, path::PathBuf};
 
 use adler2::adler32_slice;
+use fastrand::Rng;
 use flate2::{Compression, write::GzEncoder};
 use tempfile::TempDir;
 use zabra::{
     jute::Writer,
-    model::{Acl, Zxid},
+    model::{Acl, Perms, Zxid},
     takeover::{self, Error, Imported},
 };
 
+use crate::world::acl;
+
+pub const SESSION: u64 = 0x0100_000a_2b3c_0001;
 pub const CONTAINER: u64 = 1 << 63;
 pub const TTL: u64 = 0xff << 56;
 
@@ -201,6 +205,33 @@ impl ZooKeeper {
         }
         file.0
     }
+}
+
+/// Makes some write that can succeed.
+pub fn churn(zookeeper: &mut ZooKeeper, rng: &mut Rng) {
+    let session = SESSION + rng.u64(..3);
+    let at: String = (0..rng.u8(1..=3)).map(|_| ["/a", "/b", "/a-"][rng.usize(..3)]).collect();
+    let parent = zookeeper.nodes.get(at.rsplit_once('/').unwrap().0);
+    let acl = acl(&[("world:anyone", Perms(rng.u32(..32)))]);
+    let step = match (zookeeper.nodes.contains_key(&at), rng.u8(..12)) {
+        _ if !zookeeper.sessions.contains_key(&session) => Step::Open,
+        (_, 0) => Step::Close,
+        (true, 1..=2) => Step::Set(at),
+        (true, 3) => Step::SetAcl(at, acl),
+        (true, _) => {
+            let doomed = zookeeper
+                .nodes
+                .keys()
+                .rev()
+                .filter(|other| format!("{other}/").starts_with(&format!("{at}/")));
+            Step::Multi(doomed.cloned().map(Step::Delete).collect())
+        }
+        (false, _) if parent.is_some_and(|parent| [0, CONTAINER, TTL | 9].contains(&parent.owner)) => {
+            Step::Create { path: at, acl, owner: [0, 0, session, CONTAINER, TTL | 9][rng.usize(..5)] }
+        }
+        (false, _) => return,
+    };
+    zookeeper.write(session, step);
 }
 
 pub fn sealed(bytes: Vec<u8>) -> Vec<u8> {

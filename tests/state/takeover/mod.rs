@@ -12,13 +12,12 @@ use zabra::{
     takeover::{self, Error},
 };
 
-use self::files::{CONTAINER, Directory, Step, TTL, ZooKeeper, forms, sealed};
+use self::files::{CONTAINER, Directory, SESSION, Step, TTL, ZooKeeper, churn, forms, sealed};
 use crate::{
     generate::seeded,
     world::{World, acl, bytes, path, sequential},
 };
 
-const SESSION: u64 = 0x0100_000a_2b3c_0001;
 /// A session of server 255, whose id starts as the owner of a TTL node does.
 const ODD_SESSION: u64 = 0xff00_00a2_b3c0_0001;
 
@@ -234,33 +233,6 @@ fn logs_are_read_from_their_own_directory_and_a_wrong_one_is_noticed() {
     for data in [data, logs] {
         assert!(matches!(takeover::import(data.0.path(), elsewhere.path()), Err(Error::Incomplete { .. })));
     }
-}
-
-/// Makes some write that can succeed.
-fn churn(zookeeper: &mut ZooKeeper, rng: &mut Rng) {
-    let session = SESSION + rng.u64(..3);
-    let at: String = (0..rng.u8(1..=3)).map(|_| ["/a", "/b", "/a-"][rng.usize(..3)]).collect();
-    let parent = zookeeper.nodes.get(at.rsplit_once('/').unwrap().0);
-    let acl = acl(&[("world:anyone", Perms(rng.u32(..32)))]);
-    let step = match (zookeeper.nodes.contains_key(&at), rng.u8(..12)) {
-        _ if !zookeeper.sessions.contains_key(&session) => Step::Open,
-        (_, 0) => Step::Close,
-        (true, 1..=2) => Step::Set(at),
-        (true, 3) => Step::SetAcl(at, acl),
-        (true, _) => {
-            let doomed = zookeeper
-                .nodes
-                .keys()
-                .rev()
-                .filter(|other| format!("{other}/").starts_with(&format!("{at}/")));
-            Step::Multi(doomed.cloned().map(Step::Delete).collect())
-        }
-        (false, _) if parent.is_some_and(|parent| [0, CONTAINER, TTL | 9].contains(&parent.owner)) => {
-            Step::Create { path: at, acl, owner: [0, 0, session, CONTAINER, TTL | 9][rng.usize(..5)] }
-        }
-        (false, _) => return,
-    };
-    zookeeper.write(session, step);
 }
 
 proptest! {
