@@ -1,6 +1,7 @@
 //! The front ends. Each translates its protocol to and from the node's one request type, and holds
 //! no rule of its own.
 
+mod budget;
 pub mod grpc;
 pub mod http;
 pub mod listener;
@@ -19,11 +20,18 @@ pub struct Context {
     pub config: Arc<Config>,
     pub zookeeper_clients: Arc<zookeeper::Clients>,
     pub word_baseline: Arc<words::Baseline>,
+    budget: Arc<budget::Budget>,
 }
 
 impl Context {
     pub fn new(node: Node, config: Arc<Config>) -> Context {
-        Context { node, config, zookeeper_clients: Arc::default(), word_baseline: Arc::default() }
+        Context {
+            node,
+            config,
+            zookeeper_clients: Arc::default(),
+            word_baseline: Arc::default(),
+            budget: Arc::default(),
+        }
     }
 }
 

@@ -13,14 +13,17 @@ use prost::Message;
 use super::pending::{Feeder, Sink};
 use crate::{
     model::Error,
-    proto::wire::{self, call::Kind, reply},
+    proto::{
+        census::{self, Layout},
+        wire::{self, call::Kind, reply},
+    },
 };
 
 /// How much may be on its way at once. The ensemble must remember the result of each such write.
-const WINDOW_CALLS: usize = 1024;
+const WINDOW_CALLS: usize = census::MAX_CALLS;
 const WINDOW_BYTES: usize = 4 << 20;
-/// A message ends at this size, unless it holds a single call.
-const BATCH_BYTES: usize = 256 << 10;
+/// A message ends at this size, unless it holds a single call. A server makes longer ones wait their turn.
+const BATCH_BYTES: usize = 64 << 10;
 /// More than a message adds to a call.
 const FRAMING_BYTES: usize = 32;
 
@@ -51,6 +54,18 @@ struct Entry {
 }
 
 impl Entry {
+    /// Fails if a server would refuse any message that holds this call.
+    fn check(&self, max_message_bytes: usize) -> Result<(), Error> {
+        if self.bytes > max_message_bytes {
+            return Err(Error::over_limit("the size of the request in bytes", max_message_bytes));
+        }
+        // An item of a list takes at least two bytes.
+        if self.bytes > 2 * census::MAX_STEPS && !matches!(self.call.kind, Some(Kind::Set(_))) {
+            Layout::CALL.census(&self.call.encode_to_vec())?;
+        }
+        Ok(())
+    }
+
     fn fail(self, cause: &Error) {
         let error = if self.in_doubt { Error::OutcomeUnknown } else { cause.clone() };
         self.sink.answer(reply::Kind::Error(error.into()));
@@ -135,9 +150,8 @@ impl Ledger {
             && self.sent_bytes < WINDOW_BYTES
             && let Some(entry) = self.entries.get_mut(self.sent)
         {
-            if entry.bytes > max_message_bytes {
-                let entry = self.entries.remove(self.sent)?;
-                entry.fail(&Error::over_limit("the size of the request in bytes", max_message_bytes));
+            if let Err(error) = entry.check(max_message_bytes) {
+                self.entries.remove(self.sent)?.fail(&error);
                 continue;
             }
             bytes += entry.bytes;

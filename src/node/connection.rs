@@ -16,8 +16,8 @@ use tokio::sync::mpsc;
 use super::{Node, handle::Input};
 use crate::{
     model::{Error, Zxid},
-    replica::{Call, ConnectionId, Output, Reply, Request},
-    state::Caller,
+    replica::{Call, ConnectionId, Output, Reply, Request, Subscription},
+    state::{Caller, Read},
 };
 
 /// How many requests, and how many bytes of them, a server works on at once. Its busy connections
@@ -38,12 +38,17 @@ pub struct Connection {
     unanswered: VecDeque<Submission>,
     unanswered_requests: usize,
     unanswered_bytes: usize,
+    /// For the next submission.
+    permits: Option<Permits>,
 }
+
+type Permits = Box<dyn Send + Sync>;
 
 struct Submission {
     at: Instant,
     requests: usize,
     bytes: usize,
+    permits: Option<Permits>,
 }
 
 /// Outputs on their way to a connection.
@@ -69,7 +74,16 @@ impl Connection {
         let traffic = Arc::<Traffic>::default();
         node.send(Input::Open { id, caller, outputs: sender, traffic: traffic.clone() });
         let unanswered = VecDeque::new();
-        Connection { id, node, outputs, traffic, unanswered, unanswered_requests: 0, unanswered_bytes: 0 }
+        Connection {
+            id,
+            node,
+            outputs,
+            traffic,
+            unanswered,
+            unanswered_requests: 0,
+            unanswered_bytes: 0,
+            permits: None,
+        }
     }
 
     pub fn id(&self) -> ConnectionId {
@@ -93,7 +107,24 @@ impl Connection {
         matches!(self.room(), (1.., 1..))
     }
 
-    /// Hands over all the requests that one read gave, which took `bytes` on the wire.
+    /// The bytes that a call counts for beyond its own. Most answers share the tree's memory, but these
+    /// are copies of any size, so that few of them may be under way.
+    pub fn surcharge(call: &Call) -> usize {
+        match call {
+            Call::Read { read: Read::Ephemerals { .. }, .. } => WINDOW_BYTES,
+            Call::Read { read: Read::Acl(_), .. }
+            | Call::Subscribe { subscription: Subscription { after: Some(_), .. }, .. } => WINDOW_BYTES / 32,
+            _ => 0,
+        }
+    }
+
+    /// Keeps `permits` until the next submission is answered, even if the connection is dropped first:
+    /// a write takes its memory and its time whether or not its client waits.
+    pub fn hold(&mut self, permits: impl Send + Sync + 'static) {
+        self.permits = Some(Box::new(permits));
+    }
+
+    /// Hands over all the requests that one read gave, which count for `bytes`.
     pub fn submit(&mut self, requests: Vec<Request>, bytes: usize) {
         if requests.is_empty() {
             return;
@@ -111,7 +142,13 @@ impl Connection {
         self.traffic.received.fetch_add(all, Relaxed);
 
         self.node.0.busy_connections.fetch_add(self.unanswered.is_empty().into(), Relaxed);
-        self.unanswered.push_back(Submission { at: Instant::now(), requests: requests.len(), bytes });
+        let permits = self.permits.take();
+        self.unanswered.push_back(Submission {
+            at: Instant::now(),
+            requests: requests.len(),
+            bytes,
+            permits,
+        });
         self.unanswered_requests += requests.len();
         self.unanswered_bytes += bytes;
         self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
@@ -130,7 +167,7 @@ impl Connection {
         self.traffic.backlog_bytes.fetch_sub(event_bytes, Relaxed);
         self.traffic.sent.fetch_add(outputs.len() as u64, Relaxed);
         self.node.metrics().sent.fetch_add(outputs.len() as u64, Relaxed);
-        self.count_replies(outputs.iter().filter(|output| matches!(output, Output::Reply { .. })).count());
+        self.count_replies(replies_in(&outputs));
         Poll::Ready(outputs)
     }
 
@@ -166,10 +203,29 @@ impl Connection {
     }
 }
 
+fn replies_in(outputs: &[Output]) -> usize {
+    outputs.iter().filter(|output| matches!(output, Output::Reply { .. })).count()
+}
+
 impl Drop for Connection {
     fn drop(&mut self) {
         self.node.metrics().outstanding.fetch_sub(self.unanswered_requests as u64, Relaxed);
         self.node.0.busy_connections.fetch_sub((!self.unanswered.is_empty()).into(), Relaxed);
-        self.node.send(Input::Close(self.id));
+        let permits: Vec<_> = self.unanswered.drain(..).filter_map(|submission| submission.permits).collect();
+        if permits.is_empty() {
+            return self.node.send(Input::Close(self.id));
+        }
+        let (node, id, mut unanswered) = (self.node.clone(), self.id, self.unanswered_requests);
+        let mut deliveries = std::mem::replace(&mut self.outputs, mpsc::unbounded_channel().1);
+        tokio::spawn(async move {
+            while unanswered > 0
+                && let Some(Delivery { outputs, .. }) = deliveries.recv().await
+                && !matches!(outputs.last(), Some(Output::Closed(_)))
+            {
+                unanswered -= replies_in(&outputs);
+            }
+            drop(permits);
+            node.send(Input::Close(id));
+        });
     }
 }

@@ -3,6 +3,7 @@
 //! [`wire`] is generated from `proto/zabra/v1`. Each conversion is written once, here, and serves
 //! both the server and the client.
 
+pub mod census;
 mod error;
 mod reply;
 mod status;
@@ -24,6 +25,9 @@ use crate::model::{Error, Path};
 pub mod wire {
     tonic::include_proto!("zabra.v1");
 }
+
+/// The package's encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/zabra.v1.descriptors"));
 
 /// The metadata by which a pipeline's server states the largest message that it accepts.
 pub const MAX_MESSAGE_BYTES_KEY: &str = "zabra-max-message-bytes";

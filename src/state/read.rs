@@ -1,11 +1,11 @@
 //! Questions put to the state, and their answers.
 
-use std::ops::Bound;
+use std::{cell::OnceCell, collections::BTreeMap, ops::Bound, sync::Arc};
 
 use super::{Caller, MAX_STEPS, State, Subtree, quota, tree};
 use crate::model::{Acl, Data, Error, Path, Perms, Quota, SessionId, Stat};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Read {
     /// Gives [`Answer::Data`].
     Data(Path),
@@ -43,6 +43,17 @@ pub enum Answer {
 impl State {
     /// Answers `read` as far as ACLs let `caller` see. Only [`Read::Ephemerals`] needs the session.
     pub fn read(&self, caller: &Caller, session: Option<SessionId>, read: &Read) -> Result<Answer, Error> {
+        self.answer(caller, &OnceCell::new(), session, read)
+    }
+
+    /// All the subtrees of one answer have one `shared` copy of the caller, whose logins can be long.
+    fn answer(
+        &self,
+        caller: &Caller,
+        shared: &OnceCell<Arc<Caller>>,
+        session: Option<SessionId>,
+        read: &Read,
+    ) -> Result<Answer, Error> {
         let readable = |path| self.tree.permitted(caller, Perms::READ, path);
         Ok(match read {
             Read::Data(path) => readable(path).map(|node| Answer::Data(node.data(), node.stat()))?,
@@ -52,6 +63,7 @@ impl State {
                 Answer::Acl(caller.view(node.acl()), node.stat())
             }
             Read::Subtree(path) => {
+                let caller = shared.get_or_init(|| Arc::new(caller.clone()));
                 Answer::Subtree(Subtree::new(path.clone(), readable(path)?.clone(), caller.clone()))
             }
             Read::Quota(path) => {
@@ -66,7 +78,12 @@ impl State {
                 return Err(Error::over_limit("the number of reads", MAX_STEPS));
             }
             Read::Multi(reads) => {
-                Answer::Multi(reads.iter().map(|read| self.read(caller, session, read)).collect())
+                // A short request can name one node many times, and a long ACL is slow to check.
+                let mut known = BTreeMap::new();
+                let answer = |read| {
+                    known.entry(read).or_insert_with(|| self.answer(caller, shared, session, read)).clone()
+                };
+                Answer::Multi(reads.iter().map(answer).collect())
             }
         })
     }

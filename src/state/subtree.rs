@@ -10,7 +10,7 @@ use crate::model::{Acl, Data, Lifetime, Path, Perms, Scope, Stat};
 pub struct Subtree {
     path: Path,
     node: Arc<Node>,
-    caller: Caller,
+    caller: Arc<Caller>,
 }
 
 /// A node met on a [`Walk`].
@@ -27,7 +27,7 @@ pub struct Entry {
 }
 
 impl Subtree {
-    pub(super) fn new(path: Path, node: Arc<Node>, caller: Caller) -> Subtree {
+    pub(super) fn new(path: Path, node: Arc<Node>, caller: Arc<Caller>) -> Subtree {
         Subtree { path, node, caller }
     }
 
@@ -61,6 +61,7 @@ impl Subtree {
             caller: self.caller.clone(),
             scope,
             hidden: 0,
+            pause: None,
         };
         match after {
             Some(after) if after.is_within(&self.path) => walk.seek(after, self.path.segments().count()),
@@ -81,12 +82,40 @@ impl fmt::Debug for Subtree {
 /// that is below that node.
 pub struct Walk {
     cursor: Cursor,
-    caller: Caller,
+    caller: Arc<Caller>,
     scope: Scope,
     hidden: u64,
+    pause: Option<Path>,
 }
 
 impl Walk {
+    /// How many nodes a stretch looks at. One with a long ACL counts as several.
+    const STRETCH_NODES: usize = 10_000;
+    const GRANTS_IN_A_NODE: usize = 8;
+
+    /// As many of the next entries as a bounded effort finds, which may be none. `next` alone has no
+    /// such bound, since it passes over any number of unreadable nodes.
+    pub fn stretch(&mut self) -> impl Iterator<Item = Entry> {
+        self.pause = None;
+        let mut effort = 0;
+        std::iter::from_fn(move || {
+            while self.pause.is_none() {
+                let (path, node) = self.cursor.advance()?;
+                effort += 1 + node.acl().grants().len() / Walk::GRANTS_IN_A_NODE;
+                self.pause = (effort >= Walk::STRETCH_NODES).then(|| path.clone());
+                if let Some(entry) = self.visit(path, &node) {
+                    return Some(entry);
+                }
+            }
+            None
+        })
+    }
+
+    /// The node after which the last stretch ran out of effort, if it did.
+    pub fn pause(&self) -> Option<&Path> {
+        self.pause.as_ref()
+    }
+
     /// How many unreadable nodes have been left out so far. Those below them are not counted, since
     /// the caller may not know of them.
     pub fn hidden(&self) -> u64 {
@@ -104,6 +133,24 @@ impl Walk {
         }
     }
 
+    fn visit(&mut self, path: Path, node: &Arc<Node>) -> Option<Entry> {
+        if self.may_enter(node) {
+            self.cursor.enter(&path, node);
+        }
+        if !self.caller.may(Perms::READ, node.acl()) {
+            self.hidden += 1;
+            return None;
+        }
+        Some(Entry {
+            path,
+            data: node.data(),
+            stat: node.stat(),
+            acl: self.caller.view(node.acl()),
+            lifetime: node.tenure().lifetime(),
+            next_sequence: node.children_created().min(SEQUENCE_END.into()) as u32,
+        })
+    }
+
     fn may_enter(&self, node: &Node) -> bool {
         self.scope.reaches(self.cursor.levels.len() + 1) && self.caller.may(Perms::READ, node.acl())
     }
@@ -115,20 +162,9 @@ impl Iterator for Walk {
     fn next(&mut self) -> Option<Entry> {
         loop {
             let (path, node) = self.cursor.advance()?;
-            if self.may_enter(&node) {
-                self.cursor.enter(&path, &node);
+            if let Some(entry) = self.visit(path, &node) {
+                return Some(entry);
             }
-            if self.caller.may(Perms::READ, node.acl()) {
-                return Some(Entry {
-                    path,
-                    data: node.data(),
-                    stat: node.stat(),
-                    acl: self.caller.view(node.acl()),
-                    lifetime: node.tenure().lifetime(),
-                    next_sequence: node.children_created().min(SEQUENCE_END.into()) as u32,
-                });
-            }
-            self.hidden += 1;
         }
     }
 }

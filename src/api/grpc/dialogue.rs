@@ -22,6 +22,11 @@ impl Dialogue {
         Dialogue { connection, news: VecDeque::new() }
     }
 
+    /// Keeps `permits` until the next call is answered, even if nobody waits for that any more.
+    pub fn hold(&mut self, permits: impl Send + Sync + 'static) {
+        self.connection.hold(permits);
+    }
+
     /// Makes a call. Even a failure has the zxid at which it was found.
     pub async fn ask(&mut self, call: Call) -> (Zxid, Result<Reply, Error>) {
         if let Some(Output::Closed(error)) = self.news.back() {

@@ -21,7 +21,7 @@ use crate::{
         wire::{self, election_server::Election, lock_server::Lock},
     },
     replica::{Call, Output, Reply, Subscription, Turn},
-    state::{Answer, Caller, Command, Outcome, Read, Subtree},
+    state::{Answer, Caller, Command, Entry, Outcome, Read, Subtree},
 };
 
 /// The pause between tries to delete an abandoned ticket while there is no quorum.
@@ -86,7 +86,7 @@ impl Election for Api {
             with_node: false,
         };
         dialogue.call(Call::Subscribe { id: 0, subscription }).await?;
-        let mut leader = first_ticket(dialogue.subtree(&path, false).await?.1, &prefix);
+        let mut leader = first_ticket(dialogue.subtree(&path, false).await?.1, &prefix).await;
 
         stream(|outlet| async move {
             loop {
@@ -95,7 +95,7 @@ impl Election for Api {
                 while leader == shown {
                     if matches!(dialogue.news().await?, Output::Events { events, .. } if !events.is_empty()) {
                         dialogue.skip_news();
-                        leader = first_ticket(dialogue.subtree(&path, true).await?.1, &prefix);
+                        leader = first_ticket(dialogue.subtree(&path, true).await?.1, &prefix).await;
                     }
                 }
             }
@@ -103,12 +103,19 @@ impl Election for Api {
     }
 }
 
-fn first_ticket(lock: Option<Subtree>, prefix: &Path) -> Option<wire::Ticket> {
+async fn first_ticket(lock: Option<Subtree>, prefix: &Path) -> Option<wire::Ticket> {
     let is_number =
         |text: &str| text.len() == Path::SEQUENCE_DIGITS && text.bytes().all(|byte| byte.is_ascii_digit());
-    let first = (lock?.walk(Scope::Children, Some(prefix)))
-        .take_while(|entry| entry.path.name().starts_with(prefix.name()))
-        .find(|entry| is_number(&entry.path.name()[prefix.name().len()..]))?;
+    let mut walk = lock?.walk(Scope::Children, Some(prefix));
+    // The first ticket, or the first name that sorts after them all.
+    let ends_search = |entry: &Entry| entry.path.name().strip_prefix(prefix.name()).is_none_or(is_number);
+    let first = loop {
+        if let Some(entry) = walk.stretch().find(ends_search) {
+            break Some(entry).filter(|entry| entry.path.name().starts_with(prefix.name()))?;
+        }
+        walk.pause()?;
+        tokio::task::yield_now().await;
+    };
     let (ticket, data) = (first.path.as_str().into(), first.data.unwrap_or_default());
     Some(wire::Ticket { ticket, fencing_token: first.stat.czxid.0, data })
 }

@@ -3,39 +3,52 @@
 //! A unary call and the same call on a pipeline take one path: [`request`] turns it into the node's
 //! call, and [`reply`] turns the answer back. Each unary call or stream has a node connection of its
 //! own, whose outputs are taken only as the client reads, so a slow client costs bounded memory.
+//! Every request comes in through [`intake`].
 
 mod admin;
 mod dialogue;
+mod intake;
 mod lock;
 mod pipeline;
 mod reply;
 mod request;
 mod session;
+mod share;
 mod tree;
 mod watch;
 
-use axum::{Router, middleware::map_response, response::Response};
-use tokio::sync::mpsc;
+use std::sync::Arc;
+
+use axum::{Router, middleware::from_fn_with_state};
+use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Request, Status, service::Routes};
+use tonic::{Request, Status, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::dialogue::Dialogue;
+pub use self::share::Share;
 use super::{Client, Context, login};
 use crate::{
     config::Config,
     model::Error,
     node::Node,
-    proto::wire::{admin_server, election_server, lock_server, session_server, tree_server},
+    proto::{
+        DESCRIPTORS,
+        wire::{admin_server, election_server, lock_server, session_server, tree_server},
+    },
     replica::max_write_bytes,
     state::Caller,
 };
 
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/zabra.v1.descriptors"));
+/// The unary calls that the node works on at once, besides one for each connection.
+const COMMON_CALLS: usize = 256;
+/// The longest request for health or reflection, each of which holds only a name.
+const NAME_BYTES: usize = 4 << 10;
 
 /// Every service, ready to be merged into the client port's router.
 pub fn routes(context: &Context) -> Router {
-    let (api, limit) = (Api(context.clone()), max_message_bytes(&context.config));
+    let api = Api(context.clone(), Arc::new(Semaphore::new(COMMON_CALLS)));
+    let limit = max_message_bytes(&context.config);
     let (reporter, health) = tonic_health::server::health_reporter();
     tokio::spawn(report_health(context.node.clone(), reporter));
     let reflection = || {
@@ -45,32 +58,24 @@ pub fn routes(context: &Context) -> Router {
             // So that grpcurl can print an error's details.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
-    Routes::new(tree_server::TreeServer::new(api.clone()).max_decoding_message_size(limit))
+    let built = "the build made the descriptors";
+    let ours = Routes::new(tree_server::TreeServer::new(api.clone()).max_decoding_message_size(limit))
         .add_service(lock_server::LockServer::new(api.clone()).max_decoding_message_size(limit))
         .add_service(election_server::ElectionServer::new(api.clone()).max_decoding_message_size(limit))
         .add_service(session_server::SessionServer::new(api.clone()).max_decoding_message_size(limit))
-        .add_service(admin_server::AdminServer::new(api).max_decoding_message_size(limit))
-        .add_service(health)
-        .add_service(reflection().build_v1().expect("the build made the descriptors"))
-        .add_service(reflection().build_v1alpha().expect("the build made the descriptors"))
+        .add_service(admin_server::AdminServer::new(api.clone()).max_decoding_message_size(limit))
         .into_axum_router()
-        .layer(map_response(move |response| async move { explain_refusal(response, limit) }))
+        .route_layer(from_fn_with_state(api, intake::admit));
+    Routes::from(ours)
+        .add_service(health.max_decoding_message_size(NAME_BYTES))
+        .add_service(reflection().build_v1().expect(built).max_decoding_message_size(NAME_BYTES))
+        .add_service(reflection().build_v1alpha().expect(built).max_decoding_message_size(NAME_BYTES))
+        .into_axum_router()
 }
 
 /// The largest message that a client may send: a value, and room for a transaction around it.
 fn max_message_bytes(config: &Config) -> usize {
     max_write_bytes(config.max_value_bytes)
-}
-
-/// Our own error, if `status` is tonic's refusal to read a message over the limit.
-fn oversized(status: &Status, limit: usize) -> Option<Status> {
-    (status.code() == Code::OutOfRange && status.details().is_empty())
-        .then(|| Error::over_limit("the size of the request in bytes", limit).into())
-}
-
-fn explain_refusal(response: Response, limit: usize) -> Response {
-    let refusal = Status::from_header_map(response.headers()).and_then(|status| oversized(&status, limit));
-    refusal.map_or(response, Status::into_http)
 }
 
 async fn report_health(node: Node, reporter: HealthReporter) {
@@ -95,9 +100,9 @@ async fn report_health(node: Node, reporter: HealthReporter) {
     }
 }
 
-/// Implements every service.
+/// Implements every service. It has the places of the [`COMMON_CALLS`].
 #[derive(Clone)]
-struct Api(Context);
+struct Api(Context, Arc<Semaphore>);
 
 type Rpc<T> = Result<tonic::Response<T>, Status>;
 

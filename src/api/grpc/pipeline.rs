@@ -5,7 +5,7 @@
 
 use std::{
     collections::VecDeque,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
     vec,
@@ -13,10 +13,10 @@ use std::{
 
 use prost::Message;
 use tokio_stream::Stream;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::{
-    max_message_bytes, oversized,
+    intake::{self, Messages},
     reply::{self, SLICE_BYTES, Shape},
     request::{self, Translation},
     watch::Responses,
@@ -34,7 +34,7 @@ pub(super) struct Pipeline {
     config: Arc<Config>,
     connection: Connection,
     /// `None` once the client has finished sending.
-    incoming: Option<Streaming<wire::PipelineRequest>>,
+    incoming: Option<Messages>,
     /// The rest of the client's last message, the mean size of its calls, and its `answered`.
     calls: vec::IntoIter<wire::Call>,
     call_bytes: usize,
@@ -48,14 +48,12 @@ pub(super) struct Pipeline {
     events: Option<(u64, Responses)>,
     /// Why the node closed the connection.
     closed: Option<Error>,
+    /// It has done a whole message's work, and other tasks run before it does more.
+    must_yield: bool,
 }
 
 impl Pipeline {
-    pub fn new(
-        config: Arc<Config>,
-        connection: Connection,
-        incoming: Streaming<wire::PipelineRequest>,
-    ) -> Pipeline {
+    pub fn new(config: Arc<Config>, connection: Connection, incoming: Messages) -> Pipeline {
         Pipeline {
             config,
             connection,
@@ -68,6 +66,7 @@ impl Pipeline {
             outputs: Vec::new().into_iter(),
             events: None,
             closed: None,
+            must_yield: false,
         }
     }
 
@@ -80,10 +79,15 @@ impl Pipeline {
             }
             let Some(incoming) = &mut self.incoming else { break };
             let Poll::Ready(message) = Pin::new(incoming).poll_next(cx) else { break };
-            let limit = max_message_bytes(&self.config);
-            match message.transpose().map_err(|status| oversized(&status, limit).unwrap_or(status))? {
-                Some(message) => {
-                    self.call_bytes = (message.encoded_len() / message.calls.len().max(1)).max(1);
+            match message.transpose()? {
+                Some(intake::Message { bytes, pass }) => {
+                    let length = bytes.len();
+                    let message = wire::PipelineRequest::decode(bytes)
+                        .map_err(|error| Error::BadRequest(error.to_string()))?;
+                    if let Some(pass) = pass.filter(|_| !message.calls.is_empty()) {
+                        self.connection.hold(pass);
+                    }
+                    self.call_bytes = (length / message.calls.len().max(1)).max(1);
                     self.answered = message.answered;
                     self.calls = message.calls.into_iter();
                 }
@@ -99,19 +103,19 @@ impl Pipeline {
 
     fn submit(&mut self) {
         let (room, room_bytes) = self.connection.room();
-        let room = room.min(room_bytes.div_ceil(self.call_bytes));
-        let mut requests = Vec::with_capacity(self.calls.len().min(room));
+        let (mut requests, mut bytes) = (Vec::with_capacity(self.calls.len().min(room)), 0);
         while requests.len() < room
+            && bytes < room_bytes
             && !self.is_attaching()
             && let Some(call) = self.calls.next()
         {
             let tag = call.id;
             let Translation { call, shape, .. } =
                 self.translate(call).unwrap_or_else(|error| Call::Refuse(error).into());
+            bytes += self.call_bytes + Connection::surcharge(&call);
             requests.push(Request { tag, call });
             self.shapes.push_back(shape);
         }
-        let bytes = requests.len() * self.call_bytes;
         self.connection.submit(requests, bytes);
     }
 
@@ -153,6 +157,7 @@ impl Pipeline {
             match self.outputs.next()? {
                 Output::Reply { tag, zxid, result } => {
                     let shape = self.shapes.pop_front().expect("every reply answers a call");
+                    self.must_yield |= shape.is_laborious();
                     let rendered = reply::render(&self.config, shape, zxid, result);
                     break (tag, rendered.unwrap_or_else(|error| Kind::Error(error.into())));
                 }
@@ -183,10 +188,14 @@ impl Stream for Pipeline {
     type Item = Result<wire::PipelineResponse, Status>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if std::mem::take(&mut self.must_yield) {
+            ready!(pin!(tokio::task::yield_now()).poll(cx));
+        }
         loop {
-            let replies = &mut std::iter::from_fn(|| self.next_reply());
+            let replies = &mut std::iter::from_fn(|| if self.must_yield { None } else { self.next_reply() });
             let replies = reply::take_bytes(replies, SLICE_BYTES, Message::encoded_len);
             if !replies.is_empty() {
+                self.must_yield |= !self.outputs.as_slice().is_empty();
                 return Poll::Ready(Some(Ok(wire::PipelineResponse { replies })));
             }
             if let Some(error) = &self.closed {

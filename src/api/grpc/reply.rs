@@ -10,13 +10,11 @@ use crate::{
         wire::{self, multi_get_response::Found, reply::Kind, step_result},
     },
     replica::Reply,
-    state::{Answer, Entry, Outcome, Subtree},
+    state::{Answer, Entry, Outcome, Subtree, Walk},
 };
 
 /// Where a page of names ends. Most clients accept no message over 4 MiB.
 const PAGE_BYTES: usize = 1 << 20;
-/// Walking to a descendant costs far more than naming a child, and a page is made without yielding.
-const RECURSIVE_PAGE_NAMES: usize = 10_000;
 /// Where a message of a stream ends.
 pub(super) const SLICE_BYTES: usize = 256 << 10;
 
@@ -28,6 +26,13 @@ pub(super) enum Shape {
     /// A missing node is no error.
     Exists,
     List(Box<Listing>),
+}
+
+impl Shape {
+    /// Whether the reply can take long to make, however short it comes out.
+    pub fn is_laborious(&self) -> bool {
+        matches!(self, Shape::List(listing) if listing.recursive)
+    }
 }
 
 pub(super) fn render(
@@ -119,28 +124,31 @@ impl Listing {
             token if token.contains('/') && !request.recursive => return Err(bad_token()),
             token => Some(path.join(token).map_err(|_| bad_token())?),
         };
-        let asked = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
-        let names = if request.recursive { asked.min(RECURSIVE_PAGE_NAMES) } else { asked };
+        let names = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
         Ok(Listing { recursive: request.recursive, names, after })
     }
 
     fn page(&self, subtree: &Subtree, zxid: Zxid) -> wire::ListResponse {
-        let (children, more) = if self.recursive {
+        let (children, next) = if self.recursive {
             let top = subtree.path();
-            let below = subtree.walk(Scope::Subtree, Some(self.after.as_ref().unwrap_or(top)));
+            let mut below = subtree.walk(Scope::Subtree, Some(self.after.as_ref().unwrap_or(top)));
             let start = top.as_str().trim_end_matches('/').len() + 1;
-            self.fill(below.map(|entry| entry.path.as_str()[start..].to_owned()))
+            let name = |path: &Path| path.as_str()[start..].to_owned();
+            let (page, next) = self.fill(below.stretch().map(|entry| name(&entry.path)));
+            // This may name an unreadable node, as a plain listing of its parent does.
+            (page, next.or_else(|| below.pause().map(name)))
         } else {
             self.fill(subtree.children(self.after.as_ref().map(Path::name)).map(String::from))
         };
-        let next_page_token = children.last().filter(|_| more).cloned().unwrap_or_default();
+        let next_page_token = next.unwrap_or_default();
         wire::ListResponse { children, stat: Some(subtree.stat().into()), zxid: zxid.0, next_page_token }
     }
 
-    /// The names that fit, and whether there are more.
-    fn fill(&self, mut names: impl Iterator<Item = String>) -> (Vec<String>, bool) {
+    /// The names that fit, and the last of them if there are more.
+    fn fill(&self, mut names: impl Iterator<Item = String>) -> (Vec<String>, Option<String>) {
         let page = take_bytes(&mut names.by_ref().take(self.names), PAGE_BYTES, String::len);
-        (page, names.next().is_some())
+        let next = names.next().and_then(|_| page.last().cloned());
+        (page, next)
     }
 }
 
@@ -161,8 +169,19 @@ pub(super) fn take_bytes<T>(
     taken
 }
 
-/// A walk's next entries: enough for one message, and none at its end.
-pub(super) fn take_entries(walk: &mut impl Iterator<Item = Entry>) -> Vec<wire::Entry> {
+/// A walk's next entries, enough for one message, unless it has ended. Other tasks run meanwhile.
+pub(super) async fn next_entries(walk: &mut Walk) -> Option<Vec<wire::Entry>> {
+    loop {
+        tokio::task::yield_now().await;
+        let entries = take_entries(walk.stretch());
+        if !entries.is_empty() {
+            return Some(entries);
+        }
+        walk.pause()?;
+    }
+}
+
+fn take_entries(walk: impl Iterator<Item = Entry>) -> Vec<wire::Entry> {
     let convert = |entry: Entry| {
         let (lifetime, ttl_ms) = lifetime_to_wire(entry.lifetime);
         wire::Entry {

@@ -3,30 +3,52 @@
 use tonic::{Request, Streaming};
 
 use super::{
-    Api, Rpc, Streamed, max_message_bytes,
+    Api, Rpc, Share, Streamed,
+    intake::{Handover, Pass},
+    max_message_bytes,
     pipeline::Pipeline,
     reply,
     request::{self, Translation},
     stream, watch,
 };
 use crate::{
+    api::budget::SMALL_BYTES,
     model::{Error, Path, Scope},
     proto::{
         FromReply, MAX_MESSAGE_BYTES_KEY,
         wire::{self, call::Kind, tree_server::Tree},
     },
+    replica::{Call, Freshness},
 };
 
 impl Api {
     /// Answers a request as a pipeline would answer the call `kind` that holds it.
-    pub(super) async fn unary<Q, R: FromReply>(&self, request: Request<Q>, kind: fn(Q) -> Kind) -> Rpc<R> {
+    pub(super) async fn unary<Q, R: FromReply>(
+        &self,
+        mut request: Request<Q>,
+        kind: fn(Q) -> Kind,
+    ) -> Rpc<R> {
+        let (share, pass) = (Share::of(request.extensions()), request.extensions_mut().remove::<Pass>());
         let (mut dialogue, message) = self.accept(request)?;
         let Translation { call, shape, session } = request::translate(&self.0.config, 0, kind(message))?;
+        // A local read must not wait behind calls that wait for a quorum, and a large call has queued already.
+        let is_queued = pass.is_none() && !matches!(call, Call::Read { freshness: Freshness::Local, .. });
+        let place = if is_queued { Some(share.call(&self.1).await) } else { None };
         if !session.is_empty() {
             dialogue.join(&session).await?;
         }
+        dialogue.hold((place, pass));
         let (zxid, result) = dialogue.ask(call).await;
-        Ok(R::from_reply(reply::render(&self.0.config, shape, zxid, result)?)?.into())
+
+        // An answer shares the tree's memory, and a reply copies it.
+        let place = share.reply().await;
+        let reply = reply::render(&self.0.config, shape, zxid, result)?;
+        let is_large = reply.encoded_len() > SMALL_BYTES;
+        let mut response = tonic::Response::new(R::from_reply(reply)?);
+        if is_large {
+            response.extensions_mut().insert(place);
+        }
+        Ok(response)
     }
 }
 
@@ -98,15 +120,16 @@ impl Tree for Api {
         let mut walk = subtree.ok_or(Error::NoNode(path))?.walk(scope, None);
         stream(|outlet| async move {
             let mut told = 0;
-            loop {
-                let (entries, hidden) = (reply::take_entries(&mut walk), walk.hidden());
-                if entries.is_empty() && hidden == told {
-                    return Ok(());
-                }
-                told = hidden;
-                outlet.send(wire::ScanResponse { entries, zxid: zxid.0, hidden }).await?;
-                tokio::task::yield_now().await;
+            while let Some(entries) = reply::next_entries(&mut walk).await {
+                told = walk.hidden();
+                outlet.send(wire::ScanResponse { entries, zxid: zxid.0, hidden: told }).await?;
             }
+            if walk.hidden() > told {
+                outlet
+                    .send(wire::ScanResponse { entries: Vec::new(), zxid: zxid.0, hidden: walk.hidden() })
+                    .await?;
+            }
+            Ok(())
         })
     }
 
@@ -122,7 +145,7 @@ impl Tree for Api {
     async fn pipeline(&self, request: Request<Streaming<wire::PipelineRequest>>) -> Rpc<Pipeline> {
         let connection = self.0.node.connect(self.caller(&request)?);
         let mut response =
-            tonic::Response::new(Pipeline::new(self.0.config.clone(), connection, request.into_inner()));
+            tonic::Response::new(Pipeline::new(self.0.config.clone(), connection, Handover::take(&request)));
         response.metadata_mut().insert(MAX_MESSAGE_BYTES_KEY, max_message_bytes(&self.0.config).into());
         Ok(response)
     }

@@ -34,10 +34,10 @@ pub(super) async fn serve(
     let mut sent = after.unwrap_or(now);
 
     stream(|outlet| async move {
-        while let Some(entries) = walk.as_mut().map(reply::take_entries).filter(|entries| !entries.is_empty())
+        while let Some(walk) = &mut walk
+            && let Some(entries) = reply::next_entries(walk).await
         {
             outlet.send(wire::WatchResponse { entries, more: true, ..Default::default() }).await?;
-            tokio::task::yield_now().await;
         }
         drop(walk);
         outlet.send(wire::WatchResponse { through_zxid: sent.0, ..Default::default() }).await?;

@@ -44,11 +44,12 @@ const LINGER: Duration = Duration::from_secs(1);
 /// Room for all the clients of a dead server to arrive at once.
 const BACKLOG: u32 = 4096;
 
-/// A connection's window is many times a stream's, so that a stalled stream does not stall the rest.
-const STREAM_WINDOW_BYTES: u32 = 1 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
-const FRAME_BYTES: u32 = 256 << 10;
 const MAX_STREAMS: u32 = 1024;
+/// What a stream can send before it is read, and so what a request holds while it waits for the budget.
+const STREAM_WINDOW_BYTES: u32 = 64 << 10;
+/// Every stream's window at once. With less, streams that wait could starve the one that they wait for.
+const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * STREAM_WINDOW_BYTES;
+const FRAME_BYTES: u32 = STREAM_WINDOW_BYTES;
 /// An HTTP/2 client that has vanished is found out after two of these.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
@@ -213,9 +214,10 @@ impl Shared {
     }
 
     async fn http(&self, stream: Opened<impl Stream>, client: Client) -> hyper::Result<()> {
-        let routes = self.routes.clone();
+        let (routes, share) = (self.routes.clone(), Arc::<grpc::Share>::default());
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(client.clone());
+            request.extensions_mut().insert(share.clone());
             routes.clone().oneshot(request)
         });
         if stream.protocol() == Protocol::Http1 {

@@ -8,6 +8,7 @@
 mod clients;
 pub mod codes;
 mod handshake;
+mod large;
 mod ops;
 mod pump;
 mod reply;
@@ -32,7 +33,7 @@ pub async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin + Send, clien
         Err(end) => end,
     };
     match end {
-        End::BadFrame(_) => tracing::warn!(client = %address, "closed a connection: {end}"),
+        End::BadFrame(_) | End::Stalled(_) => tracing::warn!(client = %address, "closed a connection: {end}"),
         _ => tracing::debug!(client = %address, "closed a connection: {end}"),
     }
     // TLS says goodbye here. A client that is not reading does without.
@@ -52,6 +53,8 @@ enum End {
     Writable,
     #[error("{0}; jute.maxbuffer sets the limit on requests")]
     BadFrame(#[from] jute::BadFrame),
+    #[error(transparent)]
+    Stalled(Error),
     #[error(transparent)]
     Malformed(#[from] jute::Malformed),
     #[error(transparent)]

@@ -2,14 +2,16 @@
 //!
 //! All that one read gives is submitted at once, if there is room, and all outputs that are ready go out in one
 //! write. Neither direction waits for the other, so pings are heard while replies are stuck. Memory
-//! is bounded by the connection's window on the way in, and by [`BATCH_BYTES`] on the way out.
+//! is bounded by the connection's window on the way in, and by [`BATCH_BYTES`] on the way out. A
+//! [`Large`] frame is read by itself, once the server has room for it.
 
 use std::{
     collections::VecDeque,
     future::poll_fn,
     io,
+    net::SocketAddr,
     pin::{Pin, pin},
-    task::{self, Poll},
+    task::{self, Poll, ready},
     time::{Duration, Instant},
     vec,
 };
@@ -22,12 +24,14 @@ use tokio::{
 use super::{
     End,
     clients::{Answered, Registration},
+    codes::Code,
     handshake::Greeted,
+    large::Large,
     reply,
     request::{Pending, Translator},
 };
 use crate::{
-    api::{Client, Context},
+    api::{Client, Context, budget::Budget},
     jute::{self, Writer},
     node::Connection,
     replica::{Output, Request},
@@ -55,6 +59,11 @@ pub async fn run(
         connection,
         translator: Translator::new(&context.config, client.caller, read_only),
         max_frame_bytes: context.config.max_frame_bytes,
+        budget: &context.budget,
+        address: client.address,
+        has_complained: false,
+        large: None,
+        must_yield: false,
         input: greeted.input,
         taken: 0,
         input_end: None,
@@ -83,10 +92,16 @@ struct Pump<'a, S> {
     registration: Registration<'a>,
     translator: Translator<'a>,
     max_frame_bytes: usize,
+    budget: &'a Budget,
+    address: SocketAddr,
+    /// The protocol cannot say why a request is bad, so the log does, once for each connection.
+    has_complained: bool,
 
     /// What has been read, of which the first `taken` bytes are submitted.
     input: Vec<u8>,
     taken: usize,
+    /// Set while `input` is the start of a large frame.
+    large: Option<Large<'a>>,
     /// Set once no more requests are taken. Those already taken are still answered.
     input_end: Option<End>,
     /// One for each unanswered call, oldest first, with the time at which it was read.
@@ -99,6 +114,8 @@ struct Pump<'a, S> {
     written: usize,
     /// Set once no more outputs are taken. Those already encoded are still written.
     output_end: Option<End>,
+    /// A whole batch has just been written, and other tasks run before the next is encoded.
+    must_yield: bool,
 
     /// Ticks once for each session timeout.
     patience: Interval,
@@ -110,6 +127,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
     fn poll(&mut self, cx: &mut task::Context) -> Poll<End> {
         loop {
             match self.turn(cx) {
+                Ok(_) if std::mem::take(&mut self.must_yield) => {
+                    ready!(pin!(tokio::task::yield_now()).poll(cx))
+                }
                 Ok(true) => {}
                 Ok(false) => return self.poll_patience(cx),
                 Err(end) => return Poll::Ready(end),
@@ -131,13 +151,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
     }
 
     fn read(&mut self, cx: &mut task::Context) -> io::Result<bool> {
-        if self.input_end.is_some() || self.output_end.is_some() || !self.connection.has_room() {
+        if self.input_end.is_some() || self.output_end.is_some() {
+            self.large = None;
             return Ok(false);
         }
-        if self.submit() {
+        if self.large.is_some() {
+            return Ok(self.read_large(cx));
+        }
+        let room @ (1.., 1..) = self.connection.room() else { return Ok(false) };
+        if self.submit(room) {
             return Ok(true);
         }
         self.input.drain(..std::mem::take(&mut self.taken));
+        self.large = Large::begun(self.budget, self.address.ip(), &self.input);
+        if self.large.is_some() {
+            return Ok(true);
+        }
         if self.input.is_empty() {
             self.input.shrink_to(BATCH_BYTES);
         }
@@ -155,14 +184,36 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
         Ok(true)
     }
 
+    /// Says whether the large frame is done with.
+    fn read_large(&mut self, cx: &mut task::Context) -> bool {
+        let Some(large) = &mut self.large else { return false };
+        let before = self.input.len();
+        let outcome = large.poll(cx, &mut self.stream, &mut self.input);
+        self.active |= self.input.len() > before;
+        match outcome {
+            Poll::Pending => return false,
+            Poll::Ready(Err(end)) => self.input_end = Some(end),
+            Poll::Ready(Ok(turn)) => {
+                self.connection.hold(turn);
+                self.submit((1, 1));
+            }
+        }
+        (self.large, self.input, self.taken) = (None, Vec::new(), 0);
+        true
+    }
+
     /// Submits the whole frames that there is room for. Says whether it got anywhere.
-    fn submit(&mut self) -> bool {
-        let (waiting, (room, room_bytes)) = (&self.input[self.taken..], self.connection.room());
+    fn submit(&mut self, (room, room_bytes): (usize, usize)) -> bool {
+        let waiting = &self.input[self.taken..];
         if waiting.is_empty() {
             return false;
         }
         let (mut rest, mut requests, now) = (waiting, Vec::new(), Instant::now());
-        while self.input_end.is_none() && requests.len() < room && waiting.len() - rest.len() < room_bytes {
+        let mut surcharge = 0;
+        while self.input_end.is_none()
+            && requests.len() < room
+            && waiting.len() - rest.len() + surcharge < room_bytes
+        {
             let translated = match jute::take_frame(&mut rest, self.max_frame_bytes) {
                 Ok(Some(frame)) => self.translator.translate(frame).map_err(End::from),
                 Ok(None) => break,
@@ -171,6 +222,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
             match translated {
                 Ok((call, pending)) => {
                     self.input_end = pending.is_last().then_some(End::Finished);
+                    surcharge += Connection::surcharge(&call);
                     requests.push(Request { tag: 0, call });
                     self.pending.push_back((pending, now));
                 }
@@ -178,19 +230,29 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
             }
         }
         let taken = waiting.len() - rest.len();
-        self.connection.submit(requests, taken);
+        self.connection.submit(requests, taken + surcharge);
         self.taken += taken;
-        // Another connection may just have taken the room, and then frames are still waiting.
-        taken > 0 || self.input_end.is_some() || room == 0 || room_bytes == 0
+        taken > 0 || self.input_end.is_some()
+    }
+
+    /// A reply that was given up for its size leaves nothing but capacity, and took as long as any.
+    fn has_whole_batch(&self) -> bool {
+        self.output.0.len() >= BATCH_BYTES || self.output.0.capacity() > 2 * BATCH_BYTES
     }
 
     /// Says whether it answered a request, which makes room to read more.
     fn encode(&mut self, cx: &mut task::Context) -> bool {
         let mut newest = None;
-        while self.output_end.is_none() && self.output.0.len() < BATCH_BYTES {
+        while self.output_end.is_none() && !self.has_whole_batch() {
             match self.outputs.next() {
                 Some(Output::Reply { zxid, result, .. }) => {
                     let (request, read_at) = self.pending.pop_front().expect("every reply answers a request");
+                    if let Err(error) = &result
+                        && Code::of(error) == Some(Code::BadArguments)
+                        && !std::mem::replace(&mut self.has_complained, true)
+                    {
+                        tracing::warn!(client = %self.address, "refused a request: {:?}", error.to_string());
+                    }
                     if let Err(error) = reply::reply(&mut self.output, &request, zxid, result) {
                         self.output_end = Some(error.into());
                     }
@@ -226,6 +288,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
         if Pin::new(&mut self.stream).poll_flush(cx)?.is_pending() {
             return Ok(false);
         }
+        self.must_yield = self.has_whole_batch();
         self.written = 0;
         self.output.0.clear();
         self.output.0.shrink_to(2 * BATCH_BYTES);
