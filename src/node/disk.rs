@@ -13,15 +13,17 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::{Error, Node, handle::Input};
 use crate::{
     replica::StorageTask,
-    storage::{self, Storage},
+    storage::{self, Storage, Usage},
     zab::Ticket,
 };
 
+/// The disk is measured this often, and whenever the log has grown by this much.
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
+const USAGE_BYTES: u64 = 4 << 20;
 
 pub(super) enum Report {
     Stored(Ticket),
-    FreeBytes(u64),
+    Usage(Usage),
     /// The thread has ended, and [`Disk::close`] says why.
     Failed,
 }
@@ -62,10 +64,10 @@ impl Disk {
 }
 
 fn run(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
-    let mut usage_due = Instant::now();
+    let (mut usage_due, mut unmeasured_bytes) = (Instant::now(), 0);
     loop {
-        if Instant::now() >= usage_due {
-            usage_due = Instant::now() + USAGE_INTERVAL;
+        if Instant::now() >= usage_due || unmeasured_bytes >= USAGE_BYTES {
+            (usage_due, unmeasured_bytes) = (Instant::now() + USAGE_INTERVAL, 0);
             report_usage(&storage, node);
         }
         let mut work = match queue.recv_timeout(USAGE_INTERVAL) {
@@ -77,6 +79,7 @@ fn run(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Node) -> Resul
             work.tasks.extend(more.tasks);
             work.ticket = more.ticket.or(work.ticket);
         }
+        unmeasured_bytes += work.tasks.iter().map(StorageTask::log_bytes).sum::<u64>();
         let started = Instant::now();
         storage.perform(work.tasks)?;
         if let Some(ticket) = work.ticket {
@@ -92,5 +95,5 @@ fn report_usage(storage: &Storage, node: &Node) {
     metrics.log_dir_bytes.store(usage.log_bytes, Relaxed);
     metrics.free_bytes.store(usage.free_bytes, Relaxed);
     metrics.snapshots.store(storage.snapshots_written(), Relaxed);
-    node.send(Input::Disk(Report::FreeBytes(usage.free_bytes)));
+    node.send(Input::Disk(Report::Usage(usage)));
 }

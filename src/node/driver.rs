@@ -158,8 +158,11 @@ impl<'a> Driver<'a> {
                 self.trap.on_stored(ticket);
                 self.replica.stored(ticket);
             }
-            Input::Disk(Report::FreeBytes(free)) => {
-                self.replica.set_disk_low(free < self.around.config.min_free_bytes)
+            Input::Disk(Report::Usage(usage)) => {
+                // Only a snapshot frees room, so the room for one is not there to be spent.
+                let after_snapshot = usage.snapshot_room_bytes.saturating_sub(self.replica.snapshot_bytes());
+                self.replica
+                    .set_disk_low(usage.free_bytes.min(after_snapshot) < self.around.config.min_free_bytes)
             }
             Input::Disk(Report::Failed) => return Err(End::DiskFailed),
             Input::Stop => {

@@ -13,6 +13,9 @@ use crate::{
     zab::Time,
 };
 
+/// Room for a start's copy of a segment, or for the writes in flight when the disk fills.
+const BALLAST_BYTES: u64 = 32 << 20;
+
 /// A replica and the disk that it was read from.
 pub(super) struct Life {
     pub replica: Replica,
@@ -65,5 +68,6 @@ fn disk_settings(config: &Config) -> storage::Settings {
     let mut settings = storage::Settings::new(config.data_dir.clone(), config.log_dir.clone());
     // Starting a segment takes several syncs. A majority should not be doing so at once.
     settings.segment_bytes -= fastrand::u64(..settings.segment_bytes / 3);
+    settings.ballast_bytes = BALLAST_BYTES.min(config.min_free_bytes / 8);
     settings
 }

@@ -7,9 +7,6 @@ use crate::{
     zab::{Base, Batch, Body},
 };
 
-/// Roughly what a node costs in a snapshot, besides its data.
-const NODE_OVERHEAD_BYTES: u64 = 64;
-
 /// Applies a batch with no clients to tell, exactly as a running server would, and adds what it
 /// changed to `changes`.
 pub fn replay(image: &mut Image, batch: &Batch, changes: &mut Vec<Change>) {
@@ -193,9 +190,7 @@ impl Replica {
     /// Snapshots cost about as much to write as the log that they retire.
     fn snapshot_if_due(&mut self, batch: &Batch) {
         self.bytes_since_snapshot += batch.bytes() as u64;
-        let summary = self.state.summary();
-        let state_bytes = summary.data_bytes + summary.nodes * NODE_OVERHEAD_BYTES;
-        let least = self.settings.snapshot_log_bytes.max(state_bytes / 4 * 3);
+        let least = self.settings.snapshot_log_bytes.max(self.state.snapshot_bytes() / 4 * 3);
         if self.bytes_since_snapshot >= least.saturating_add(least / 100 * self.snapshot_delay_percent) {
             self.bytes_since_snapshot = 0;
             self.effects.push(Effect::Store(None, StorageTask::Snapshot(self.image())));

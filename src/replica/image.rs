@@ -19,7 +19,17 @@ pub enum StorageTask {
     /// Saves an image of a committed place in the log, so that the log before it can be purged.
     /// Later tasks do not wait for it, and it may be skipped.
     Snapshot(Image),
+    /// The same, on a disk that is short of room: all before the image goes, with no older snapshot
+    /// left to fall back on.
+    Compact(Image),
     /// Replaces all history with the leader's image, in one atomic step. The log goes on from its
     /// zxid, which may be ahead of, within or behind the old log.
     Install(Image),
+}
+
+impl StorageTask {
+    /// About how much it adds to the log.
+    pub fn log_bytes(&self) -> u64 {
+        if let StorageTask::Log(DiskTask::Append(batch)) = self { batch.bytes() as u64 } else { 0 }
+    }
 }

@@ -195,8 +195,17 @@ impl Replica {
     }
 
     /// While any voter's disk is low, every server refuses the writes that would grow the tree.
+    /// Deletes free no room until a snapshot is saved, so each report of a low disk asks for one.
     pub fn set_disk_low(&mut self, is_low: bool) {
         self.disk_is_low = is_low;
+        if is_low && !self.halted {
+            self.effects.push(Effect::Store(None, StorageTask::Compact(self.image())));
+        }
+    }
+
+    /// See [`State::snapshot_bytes`].
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.state.snapshot_bytes()
     }
 
     /// See [`Zab::mark_committed`].

@@ -16,6 +16,9 @@ use super::{
 };
 use crate::model::{Acl, Error, Password, Path, Roster, SessionId, Zxid};
 
+/// Roughly what a node costs in a snapshot, besides its data.
+const NODE_OVERHEAD_BYTES: u64 = 64;
+
 /// One piece of a snapshot. None is larger than about one write.
 ///
 /// It is stored by position, so fields keep their order and new variants go last.
@@ -57,6 +60,12 @@ pub enum Record {
 pub struct BadSnapshot(String);
 
 impl State {
+    /// About how large a snapshot of it is.
+    pub fn snapshot_bytes(&self) -> u64 {
+        let summary = self.summary();
+        summary.data_bytes + summary.nodes * NODE_OVERHEAD_BYTES
+    }
+
     /// All of the state, in the order that a [`Builder`] needs.
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let roster = Record::Roster { roster: self.roster().clone(), version: self.roster_version };

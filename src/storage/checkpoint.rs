@@ -1,11 +1,11 @@
 //! Snapshots as files: saving one while the log goes on, purging behind it, and loading it.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread::{self, JoinHandle},
@@ -29,6 +29,9 @@ const SYNC_EVERY_BYTES: u64 = 1 << 20;
 /// A snapshot in the background gives up rather than leave the log less room than this.
 const RESERVE_BYTES: u64 = 16 << 20;
 
+/// Snapshots that only make room are spaced by this many times what the last one took.
+const REST_FACTOR: u32 = 10;
+
 /// Asked before each block of a snapshot is written. An error abandons the snapshot.
 type Permit<'a> = &'a dyn Fn() -> io::Result<()>;
 
@@ -36,6 +39,8 @@ type Permit<'a> = &'a dyn Fn() -> io::Result<()>;
 #[derive(Default)]
 pub struct Checkpointer {
     running: Option<JoinHandle<Result<(), Error>>>,
+    /// The file of the latest snapshot to be started.
+    path: PathBuf,
     shared: Arc<Shared>,
 }
 
@@ -43,11 +48,13 @@ pub struct Checkpointer {
 struct Shared {
     cancelled: AtomicBool,
     written: AtomicU64,
+    rests_until: Mutex<Option<Instant>>,
 }
 
 impl Checkpointer {
-    /// Starts to save `image`, unless another is being saved or it is no newer than the last.
-    pub fn start(&mut self, catalog: &Arc<Catalog>, image: Image) -> Result<(), Error> {
+    /// Starts to save `image`, unless another is being saved or it is no newer than the last. It
+    /// will then be one of `kept` snapshots.
+    pub fn start(&mut self, catalog: &Arc<Catalog>, image: Image, kept: usize) -> Result<(), Error> {
         self.poll()?;
         let is_new = |manifest: &Manifest| manifest.snapshots.iter().all(|old| old.zxid < image.base.zxid);
         if self.running.is_some() || !catalog.view(is_new) {
@@ -55,10 +62,31 @@ impl Checkpointer {
         }
         self.shared.cancelled.store(false, Ordering::Relaxed);
         let (number, ours, shared) = (catalog.next_number(), catalog.clone(), self.shared.clone());
-        let work = move || checkpoint(&ours, number, &image, &shared);
+        self.path = catalog.layout.snapshot(number);
+        let work = move || {
+            let started = Instant::now();
+            let result = checkpoint(&ours, number, &image, kept, &shared);
+            *shared.rests_until.lock().unwrap() = Some(started + REST_FACTOR * started.elapsed());
+            result
+        };
         let thread = thread::Builder::new().name("snapshot".into()).spawn(work);
         self.running = Some(thread.cannot("start a thread to write to", &catalog.layout.data)?);
         Ok(())
+    }
+
+    /// Whether `image` looks as if it would fit, and the disk has had a rest since the last.
+    pub fn can_afford(&self, layout: &Layout, image: &Image) -> bool {
+        let is_rested = self.shared.rests_until.lock().unwrap().is_none_or(|end| Instant::now() >= end);
+        is_rested && layout.data_free_bytes() >= image.state.snapshot_bytes() + RESERVE_BYTES
+    }
+
+    pub fn is_saving(&self) -> bool {
+        self.running.as_ref().is_some_and(|thread| !thread.is_finished())
+    }
+
+    /// How much of the snapshot in progress is on the disk.
+    pub fn bytes_in_progress(&self) -> u64 {
+        if self.is_saving() { fs::metadata(&self.path).map_or(0, |file| file.len()) } else { 0 }
     }
 
     /// Reports a fatal error, if the thread has met one.
@@ -90,12 +118,18 @@ impl Drop for Checkpointer {
 }
 
 /// Failing to write the snapshot changes nothing, so only a failure after that is an error.
-fn checkpoint(catalog: &Catalog, number: u64, image: &Image, shared: &Shared) -> Result<(), Error> {
+fn checkpoint(
+    catalog: &Catalog,
+    number: u64,
+    image: &Image,
+    kept: usize,
+    shared: &Shared,
+) -> Result<(), Error> {
     let (started, zxid) = (Instant::now(), image.base.zxid);
     let permit = || {
         if shared.cancelled.load(Ordering::Relaxed) {
             Err(io::Error::other("it was cancelled"))
-        } else if catalog.layout.free_bytes() < RESERVE_BYTES {
+        } else if catalog.layout.data_free_bytes() < RESERVE_BYTES {
             Err(io::Error::other("the disk is almost full"))
         } else {
             Ok(())
@@ -111,9 +145,8 @@ fn checkpoint(catalog: &Catalog, number: u64, image: &Image, shared: &Shared) ->
         }
     };
     catalog.update_and_purge(|manifest| {
-        let older = *manifest.snapshots.last().expect("there is always a snapshot");
-        manifest.snapshots = vec![older, saved];
-        manifest.segments.drain(..manifest.segments_behind(older.zxid));
+        manifest.snapshots.push(saved);
+        manifest.keep_snapshots(kept);
     })?;
     shared.written.fetch_add(1, Ordering::Release);
     info!(%zxid, bytes = saved.bytes, took = ?started.elapsed(), "saved a snapshot");

@@ -40,6 +40,12 @@ impl OpenFile {
         self.file.set_len(length).cannot("resize", &self.path)
     }
 
+    /// Takes up room on the disk without writing to it.
+    pub fn allocate(&self, length: u64) -> Result<(), Error> {
+        let flags = rustix::fs::FallocateFlags::empty();
+        rustix::fs::fallocate(&self.file, flags, 0, length).cannot("allocate", &self.path)
+    }
+
     pub fn sync(&self) -> Result<(), Error> {
         sync(&self.path, || self.file.sync_data())
     }

@@ -1,10 +1,15 @@
 //! Lets a test stand in for the disk's syncs. This module is not in a release build.
+//!
+//! A test of a whole process names a directory in `ZAB_DISK_FAULTS`. While that holds a file called
+//! `hang`, syncs wait; while it holds one called `fail`, they fail.
 
 use std::{
     collections::BTreeMap,
-    io,
+    env, io,
     path::{Path, PathBuf},
-    sync::{Arc, RwLock},
+    sync::{Arc, LazyLock, RwLock},
+    thread,
+    time::Duration,
 };
 
 type StandIn = Arc<dyn Fn(&Path) -> io::Result<()> + Send + Sync>;
@@ -31,6 +36,18 @@ impl Drop for Hook {
 }
 
 pub(super) fn intercept(path: &Path) -> Option<io::Result<()>> {
+    while has_fault("hang") {
+        thread::sleep(Duration::from_millis(10));
+    }
+    if has_fault("fail") {
+        return Some(Err(rustix::io::Errno::IO.into()));
+    }
     let stand_in = path.ancestors().find_map(|root| STAND_INS.read().unwrap().get(root).cloned())?;
     Some(stand_in(path))
+}
+
+fn has_fault(name: &str) -> bool {
+    static FAULTS: LazyLock<Option<PathBuf>> =
+        LazyLock::new(|| env::var_os("ZAB_DISK_FAULTS").map(Into::into));
+    FAULTS.as_ref().is_some_and(|faults| faults.join(name).exists())
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! dataDir/zabra/      manifest.a  snapshot.N
-//! dataLogDir/zabra/   manifest.b  log.N/  tip
+//! dataLogDir/zabra/   manifest.b  log.N/  tip  ballast
 //! ```
 //!
 //! The two may be one directory. Snapshots and segments are numbered in the order they are made.
@@ -74,6 +74,10 @@ impl Layout {
         self.log.join("tip")
     }
 
+    pub fn ballast(&self) -> PathBuf {
+        self.log.join("ballast")
+    }
+
     /// Where a starting server copies each segment to read it.
     pub fn scratch(&self) -> PathBuf {
         self.log.join("scratch")
@@ -101,11 +105,18 @@ impl Layout {
         Ok([numbered(&self.data, SNAPSHOT)?, numbered(&self.log, SEGMENT)?].concat())
     }
 
-    /// What the fuller of the file systems has left. One that cannot say has nothing.
-    pub fn free_bytes(&self) -> u64 {
-        let free = |directory| rustix::fs::fstatvfs(directory).map_or(0, |fs| fs.f_bavail * fs.f_frsize);
-        self.locks.iter().map(free).min().unwrap_or(0)
+    pub fn data_free_bytes(&self) -> u64 {
+        self.locks.first().map_or(0, free_bytes)
     }
+
+    pub fn log_free_bytes(&self) -> u64 {
+        self.locks.last().map_or(0, free_bytes)
+    }
+}
+
+/// What a directory's file system has left. One that cannot say has nothing.
+fn free_bytes(directory: &File) -> u64 {
+    rustix::fs::fstatvfs(directory).map_or(0, |fs| fs.f_bavail * fs.f_frsize)
 }
 
 impl Drop for Layout {

@@ -146,6 +146,12 @@ impl Manifest {
         sealed.iter().take_while(|segment| segment.highest <= zxid).count()
     }
 
+    /// Stops naming all but the newest `count` snapshots, and the log that those do not need.
+    pub fn keep_snapshots(&mut self, count: usize) {
+        self.snapshots.drain(..self.snapshots.len().saturating_sub(count));
+        self.segments.drain(..self.segments_behind(self.snapshots[0].zxid));
+    }
+
     /// Records how far the last segment has grown.
     pub fn note_growth(&mut self, segment: SegmentInfo) {
         *self.segments.last_mut().expect("an open log has a segment") = segment;

@@ -7,12 +7,14 @@
 //! | `manifest` | Names the live files, and holds the epoch and commit mark. Saving it is the one atomic step |
 //! | `log` | Group commits, into a series of sled databases |
 //! | [`snapshot`], `checkpoint` | The format of an image, and saving one in the background |
+//! | `ballast` | Room kept for when another program fills the disk |
 //! | `recovery` | Reading it all back, and refusing anything damaged |
 //! | `fresh` | Starting a history, in a new directory or in place of one set aside |
 //! | `offline` | The same, for the commands that work on a stopped server |
 //!
 //! Everything here blocks, so one thread of the node is given to it.
 
+mod ballast;
 mod checkpoint;
 mod error;
 mod files;
@@ -42,6 +44,7 @@ pub mod formats {
 }
 
 use self::{
+    ballast::Ballast,
     checkpoint::Checkpointer,
     fresh::Start,
     layout::Layout,
@@ -66,11 +69,18 @@ pub struct Settings {
     pub log_dir: PathBuf,
     /// The size at which the log goes on in a new segment. It is purged a segment at a time.
     pub segment_bytes: u64,
+    /// The room that is kept for the log, against another program that fills the disk.
+    pub ballast_bytes: u64,
 }
 
 impl Settings {
     pub fn new(data_dir: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Settings {
-        Settings { data_dir: data_dir.into(), log_dir: log_dir.into(), segment_bytes: 64 << 20 }
+        Settings {
+            data_dir: data_dir.into(),
+            log_dir: log_dir.into(),
+            segment_bytes: 64 << 20,
+            ballast_bytes: 0,
+        }
     }
 }
 
@@ -81,6 +91,8 @@ pub struct Usage {
     pub log_bytes: u64,
     /// What is left on the fuller of the two directories' file systems.
     pub free_bytes: u64,
+    /// What there is for the next snapshot, counting what has been written of it.
+    pub snapshot_room_bytes: u64,
 }
 
 /// An open, locked data directory.
@@ -89,6 +101,7 @@ pub struct Storage {
     segment: SegmentWriter,
     segment_bytes: u64,
     tip: Tip,
+    ballast: Ballast,
     /// The entries of the next group commit, and roughly their size.
     group: Vec<Entry>,
     group_bytes: usize,
@@ -109,6 +122,7 @@ impl Storage {
         seed: impl FnOnce() -> Result<Option<(Image, Epoch)>, Box<dyn std::error::Error + Send + Sync>>,
     ) -> Result<(Storage, Recovered, State), Error> {
         let layout = Layout::create(settings)?;
+        let mut ballast = Ballast::released(&layout, settings.ballast_bytes)?;
         let catalog = if layout.is_new()? {
             let (image, accepted) = seed().map_err(Error::Seed)?.unwrap_or_default();
             fresh::initialise(layout, &Start { image, cluster: None, accepted })?
@@ -126,7 +140,9 @@ impl Storage {
         manifest.segments.push(segment.info());
         catalog.update(|saved| *saved = manifest)?;
         catalog.strays()?.iter().try_for_each(|path| files::remove(path))?;
+        ballast.adjust(&catalog.layout, 0)?;
         let storage = Storage {
+            ballast,
             checkpointer: Checkpointer::default(),
             segment,
             segment_bytes: settings.segment_bytes,
@@ -168,6 +184,7 @@ impl Storage {
             return Err(Error::Stopped);
         }
         self.checkpointer.poll()?;
+        self.ballast.adjust(&self.catalog.layout, tasks.iter().map(StorageTask::log_bytes).sum())?;
         for task in tasks {
             self.take(task)?;
         }
@@ -177,13 +194,16 @@ impl Storage {
     }
 
     pub fn usage(&self) -> Usage {
-        let free_bytes = self.catalog.layout.free_bytes();
+        let data_free_bytes = self.catalog.layout.data_free_bytes();
+        let free_bytes = data_free_bytes.min(self.catalog.layout.log_free_bytes());
+        let snapshot_room_bytes = data_free_bytes + self.checkpointer.bytes_in_progress();
         self.catalog.view(|manifest| {
             let sealed = manifest.segments.iter().rev().skip(1).map(|segment| segment.bytes);
             Usage {
                 data_bytes: manifest.snapshots.iter().map(|snapshot| snapshot.bytes).sum(),
                 log_bytes: sealed.sum::<u64>() + self.segment.info().bytes,
                 free_bytes,
+                snapshot_room_bytes,
             }
         })
     }
@@ -214,11 +234,8 @@ impl Storage {
                 assert!(zxid <= self.end, "the commit mark {zxid} is past the log's end, {}", self.end);
                 self.save(|manifest| manifest.committed = manifest.committed.max(zxid))?;
             }
-            StorageTask::Snapshot(image) => {
-                let zxid = image.base.zxid;
-                assert!(zxid <= self.end, "a snapshot at {zxid} is past the log's end, {}", self.end);
-                self.checkpointer.start(&self.catalog, image)?;
-            }
+            StorageTask::Snapshot(image) => self.start_snapshot(image, 2)?,
+            StorageTask::Compact(image) => self.compact(image)?,
             StorageTask::Install(image) => self.install(&image)?,
         }
         Ok(())
@@ -246,6 +263,30 @@ impl Storage {
         if epoch == accepted { Ok(()) } else { self.save(|manifest| manifest.accepted = epoch) }
     }
 
+    fn start_snapshot(&mut self, image: Image, kept: usize) -> Result<(), Error> {
+        let zxid = image.base.zxid;
+        assert!(zxid <= self.end, "a snapshot at {zxid} is past the log's end, {}", self.end);
+        self.checkpointer.start(&self.catalog, image, kept)
+    }
+
+    fn compact(&mut self, image: Image) -> Result<(), Error> {
+        if self.checkpointer.is_saving() {
+            return Ok(());
+        }
+        // This takes no room, and may be what makes room for the rest.
+        if self.catalog.view(|it| it.snapshots.len() > 1 || it.segments_behind(it.snapshots[0].zxid) > 0) {
+            self.catalog.update_and_purge(|manifest| manifest.keep_snapshots(1))?;
+        }
+        if !self.checkpointer.can_afford(&self.catalog.layout, &image) {
+            return Ok(());
+        }
+        // The segment being written cannot be purged.
+        if self.segment.info().records > 0 {
+            self.rotate()?;
+        }
+        self.start_snapshot(image, 1)
+    }
+
     fn install(&mut self, image: &Image) -> Result<(), Error> {
         // A snapshot of the old history must not enter the manifest after this one.
         self.checkpointer.cancel()?;
@@ -265,14 +306,19 @@ impl Storage {
             return Ok(());
         }
         if self.segment.is_full(self.segment_bytes) {
-            self.segment.sync_database()?;
-            let next = SegmentWriter::create(&self.catalog)?;
-            self.save(|manifest| manifest.segments.push(next.info()))?;
-            self.segment = next;
+            self.rotate()?;
         }
         self.group_bytes = 0;
         self.segment.commit(std::mem::take(&mut self.group))?;
         self.tip.write(self.segment.info())
+    }
+
+    fn rotate(&mut self) -> Result<(), Error> {
+        self.segment.sync_database()?;
+        let next = SegmentWriter::create(&self.catalog)?;
+        self.save(|manifest| manifest.segments.push(next.info()))?;
+        self.segment = next;
+        Ok(())
     }
 
     /// Changes the manifest, and takes the chance to record how long the log is.

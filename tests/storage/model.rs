@@ -41,7 +41,7 @@ impl Model {
             StorageTask::Log(DiskTask::Append(batch)) => self.log.push(batch),
             StorageTask::Log(DiskTask::Truncate(zxid)) => self.log.retain(|batch| batch.last() <= zxid),
             StorageTask::Log(DiskTask::MarkCommitted(zxid)) => self.committed = zxid,
-            StorageTask::Snapshot(image) => self.images.push(image),
+            StorageTask::Snapshot(image) | StorageTask::Compact(image) => self.images.push(image),
             StorageTask::Install(image) => {
                 *self = Model { cluster: self.cluster, ..Model::new(image, self.accepted) }
             }
@@ -66,7 +66,8 @@ impl Model {
             0..55 => StorageTask::Log(DiskTask::Append(self.any_batch(rng))),
             55..65 => truncate(self.any_uncommitted_place(rng)),
             65..75 => mark(self.any_uncommitted_place(rng)),
-            75..87 => snapshot(self.any_uncommitted_place(rng)),
+            75..83 => snapshot(self.any_uncommitted_place(rng)),
+            83..87 => StorageTask::Compact(image(self.any_uncommitted_place(rng))),
             87..93 => promise(self.accepted.0 + rng.u32(..3)),
             93..96 => StorageTask::Log(DiskTask::Bind(ClusterId(rng.u64(..)))),
             _ => StorageTask::Install(image(zxid(rng.u32(1..self.end().epoch().0 + 3), rng.u32(..9)))),

@@ -79,7 +79,7 @@ impl Disk {
                 assert!(self.holds(zxid), "a commit mark beyond the log");
                 self.committed = zxid;
             }
-            StorageTask::Snapshot(image) => {
+            StorageTask::Snapshot(image) | StorageTask::Compact(image) => {
                 assert!(self.holds(image.base.zxid), "a snapshot beyond the log");
                 self.batches.retain(|batch| batch.last() > image.base.zxid);
                 self.snapshot = image;

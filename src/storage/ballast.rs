@@ -1,0 +1,52 @@
+//! A file that only takes up room, and is given up when the log has no other.
+//!
+//! Another program can fill a disk at any moment. This is what then lets the server go on logging
+//! deletes, or start again.
+
+use std::path::PathBuf;
+
+use tracing::warn;
+
+use super::{
+    Error,
+    files::{self, OpenFile},
+    layout::Layout,
+};
+
+/// More than a commit takes besides its batches: padding, sled's pages, a new segment.
+const OVERHEAD_BYTES: u64 = 1 << 20;
+
+/// It is made only while there is room for this many of it.
+const ROOM_FACTOR: u64 = 4;
+
+pub struct Ballast {
+    path: PathBuf,
+    bytes: u64,
+    is_held: bool,
+}
+
+impl Ballast {
+    /// Gives up what an earlier run held, since starting takes room too.
+    pub fn released(layout: &Layout, bytes: u64) -> Result<Ballast, Error> {
+        let path = layout.ballast();
+        files::remove(&path)?;
+        Ok(Ballast { path, bytes, is_held: false })
+    }
+
+    /// Readies the disk for `needed` bytes of log. The room is given up at the last moment, or the
+    /// program that is filling the disk would take that too.
+    pub fn adjust(&mut self, layout: &Layout, needed: u64) -> Result<(), Error> {
+        let spare = layout.log_free_bytes().saturating_sub(needed + OVERHEAD_BYTES);
+        if self.is_held && spare == 0 {
+            warn!("the disk is full, so the log now uses the room that {} kept", self.path.display());
+            self.is_held = false;
+            files::remove(&self.path)?;
+        } else if !self.is_held && self.bytes > 0 && spare >= ROOM_FACTOR * self.bytes {
+            self.is_held = true;
+            if let Err(cause) = OpenFile::open(self.path.clone()).and_then(|file| file.allocate(self.bytes)) {
+                warn!("{cause}; this server will stop if another program fills its disk");
+            }
+        }
+        Ok(())
+    }
+}
