@@ -1,12 +1,12 @@
 //! The birth of a cluster, from nothing or from a restored state.
 
 use zabra::{
-    model::{ClusterId, Epoch, ServerId, Zxid},
+    model::{ClusterId, Epoch, MemberRole, ServerId, Zxid},
     replica::Halt,
     state::{Caller, Command, RosterChange, Txn},
 };
 
-use super::{ensemble, started};
+use super::{ensemble, is_proposal, started};
 use crate::{
     clients::{create, write},
     world::{World, ms, roster},
@@ -53,6 +53,24 @@ fn empty_servers_wait_for_one_that_is_still_reading_its_disk() {
     world.set_frozen(1, false);
     assert_eq!(world.settle(&[1, 2, 3]), 1);
     assert!(world.has(3, "/restored"));
+}
+
+#[test]
+fn a_founding_that_only_an_observer_logged_does_not_keep_the_voters_from_another() {
+    let (mut world, mut members) = (World::new(0, 1), roster(1..=4));
+    members.get_mut(&ServerId(4)).unwrap().role = MemberRole::Observer;
+    (1..=4).for_each(|id| world.add_server(id, members.clone()));
+    world.hold(|_, to, message| to != 4 && is_proposal(message));
+    (1..=4).for_each(|id| world.start(id));
+    world.run_until("the observer has logged the founding", |world| world.disk(4).last() > Zxid::ZERO);
+    (1..=3).for_each(|id| world.crash(id));
+    world.heal();
+    assert_eq!((world.disk(2).last(), world.disk(4).cluster), (Zxid::ZERO, None));
+
+    // The observer can never stand, so to wait for it would be to wait for ever.
+    (1..=2).for_each(|id| world.start(id));
+    world.settle(&[1, 2, 4]);
+    world.create(4, "/founded");
 }
 
 #[test]
