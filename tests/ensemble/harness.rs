@@ -70,6 +70,14 @@ pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
+/// Files may vanish as they are counted.
+pub fn size_of_tree(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| size_of_tree(&entry.path())).sum(),
+        Err(_) => fs::metadata(path).map_or(0, |metadata| metadata.len()),
+    }
+}
+
 pub struct Ensemble {
     dir: TempDir,
     /// Bound on the block's last address, which keeps other tests, in any process, out of it.
@@ -243,6 +251,13 @@ impl Ensemble {
 
     pub fn pid(&self, id: ServerId) -> u32 {
         self.servers[&id].process.as_ref().expect("it is running").id()
+    }
+
+    /// The most memory that it has ever held.
+    pub fn peak_memory_bytes(&self, id: ServerId) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid(id))).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
     }
 
     /// `kill -9`.

@@ -1,10 +1,8 @@
 //! Ensembles of each size, restarts, catching up, and what the disk comes to hold.
 
-use std::{fs, path::Path};
-
 use zabra::model::{Health, Role};
 
-use crate::harness::{Ensemble, eventually};
+use crate::harness::{Ensemble, eventually, size_of_tree};
 
 #[tokio::test]
 async fn ensembles_of_each_size_survive_the_loss_of_a_minority_and_a_restart_of_all() {
@@ -71,10 +69,22 @@ async fn the_disk_stays_bounded_and_a_server_that_missed_what_was_purged_gets_a_
     ensemble.logged(leader, "by SNAP").await;
 }
 
-/// Files may vanish as they are counted.
-fn size_of_tree(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| size_of_tree(&entry.path())).sum(),
-        Err(_) => fs::metadata(path).map_or(0, |metadata| metadata.len()),
+#[tokio::test]
+async fn a_follower_with_a_lower_limit_on_values_takes_the_leaders_largest() {
+    const LARGEST: usize = 16 << 20;
+    let mut ensemble = Ensemble::running_with(3, &[("maxValueBytes", &LARGEST.to_string())]).await;
+    let [strict, spare] = ensemble.others(ensemble.leader().await)[..] else { unreachable!() };
+    ensemble.terminate(strict).await;
+    ensemble.set_on(strict, "maxValueBytes", "1KiB");
+    ensemble.start(strict);
+    for id in ensemble.ids() {
+        ensemble.status_when(id, "every seat", |status| status.ready && status.settled).await;
     }
+    let leader = ensemble.converged().await.id;
+
+    // The write cannot commit unless the strict server logs it.
+    ensemble.kill(spare);
+    let client = ensemble.options(&[leader]).connect().await.unwrap();
+    client.create("/largest", vec![7; LARGEST]).await.unwrap();
+    assert!(ensemble.converged().await.data_bytes >= LARGEST as u64);
 }

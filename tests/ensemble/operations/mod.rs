@@ -1,5 +1,7 @@
 //! What an operator does to a running ensemble: grow, repair, secure and watch it.
 
+mod faulty_disk;
+mod full_disk;
 mod http;
 mod load;
 mod lookup;

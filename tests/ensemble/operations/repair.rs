@@ -1,14 +1,19 @@
-//! Disks that are lost, damaged or full.
+//! Disks that are lost or damaged, and states that differ.
 
-use std::{fs, path::Path, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use zabra::model::{Error, Health, ServerId};
+use zabra::{
+    model::{self, Health, Op, ServerId},
+    state::{Caller, Command, Txn},
+    storage::snapshot,
+};
 
 use super::{client_of, load::Load, member, whole};
-use crate::{
-    cli::Cli,
-    harness::{Ensemble, eventually},
-};
+use crate::harness::{CLIENT_PORT, Ensemble, eventually, size_of_tree};
 
 /// Inverts a byte in every 64 of each file below `dir`.
 fn damage(dir: &Path) {
@@ -90,31 +95,90 @@ async fn one_lagging_one_wiped_and_one_down_lose_no_committed_write() {
 }
 
 #[tokio::test]
-async fn a_low_disk_refuses_growth_while_reads_and_deletes_work() {
-    let mut ensemble = Ensemble::running(3).await;
-    let leader = whole(&ensemble, 3).await;
-    let (client, low) = (client_of(&ensemble, leader).await, ensemble.others(leader)[0]);
-    client.create("/old", "data").await.unwrap();
+async fn servers_that_are_all_damaged_stop_and_say_what_to_do() {
+    let mut ensemble = Ensemble::running_with(3, &[("foundingGraceMs", "300")]).await;
+    for id in ensemble.ids() {
+        client_of(&ensemble, id).await;
+    }
+    for id in ensemble.ids() {
+        ensemble.terminate(id).await;
+        snapshots(&ensemble, id).for_each(|path| fs::write(path, "rot").unwrap());
+    }
+    ensemble.set("quorumPatienceMs", 1000);
+    ensemble.start_all();
+    let has_given_up =
+        async || ensemble.ids().into_iter().find(|&id| ensemble.log(id).contains("lost its history"));
+    let first = eventually("a server to give up", has_given_up).await;
+    assert!(!ensemble.exit(first).await.success());
+    assert!(ensemble.log(first).contains("`zabra restore`"));
+    for id in ensemble.ids() {
+        assert!(!ensemble.log(id).contains("serving as"));
+    }
+}
 
-    ensemble.terminate(low).await;
-    ensemble.start_with_env(low, &[("ZABRA_MIN_FREE_DISK_BYTES", "1000000000GiB")]);
-    let refusal = eventually("a refusal", async || client.set("/old", "data", None).await.err()).await;
-    assert_eq!(refusal, Error::DiskFull);
-    assert_eq!(client.create("/new", "").await, Err(Error::DiskFull));
-    ensemble.status_when(leader, "the culprit's name", |status| member(status, low).disk_is_low).await;
-    assert!(!member(&ensemble.status(leader).await, leader).disk_is_low);
-    assert!(
-        Cli(&ensemble)
-            .ok(&format!("--server {} status", ensemble.address(leader)))
-            .await
-            .contains("UP, disk low")
-    );
-    let on_low = client_of(&ensemble, low).await;
-    assert_eq!(on_low.get("/old").await.unwrap().data, "data");
-    on_low.delete("/old", None).await.unwrap();
+#[tokio::test]
+async fn a_damaged_standalone_server_changes_nothing_and_says_what_to_do() {
+    let (mut ensemble, id) = (Ensemble::new(1), ServerId(1));
+    ensemble.set("server.1", "");
+    ensemble.set("clientPort", CLIENT_PORT);
+    ensemble.set("clientPortAddress", ensemble.ip(id));
+    ensemble.start(id);
+    ensemble.leader().await;
+    client_of(&ensemble, id).await.create("/precious", "kept").await.unwrap();
+    ensemble.terminate(id).await;
 
-    ensemble.terminate(low).await;
-    ensemble.start(low);
+    let path = snapshots(&ensemble, id).next().unwrap();
+    let intact = fs::read(&path).unwrap();
+    fs::write(&path, "rot").unwrap();
+    ensemble.start(id);
+    assert!(!ensemble.exit(id).await.success());
+    let complaint = ensemble.logged(id, &format!("{} is damaged", path.display())).await;
+    assert!(complaint.contains("`zabra restore`"), "{complaint}");
+
+    fs::write(&path, intact).unwrap();
+    ensemble.start(id);
+    ensemble.leader().await;
+    assert_eq!(client_of(&ensemble, id).await.get("/precious").await.unwrap().data, "kept");
+}
+
+#[tokio::test]
+async fn a_server_whose_state_differs_repairs_itself_without_a_restart() {
+    let mut ensemble = Ensemble::running_with(3, &[("snapshotLogBytes", "256KiB")]).await;
+    let odd = whole(&ensemble, 3).await;
+    let client = client_of(&ensemble, odd).await;
+    client.create("/value", "right").await.unwrap();
+    client.create("/filler", vec![0; 512 << 10]).await.unwrap();
+    ensemble.logged(odd, "saved a snapshot").await;
+    let load = Load::start(&ensemble).await;
+    ensemble.terminate(odd).await;
+
+    let path = snapshots(&ensemble, odd).max().unwrap();
+    let mut image = snapshot::read(&fs::read(&path).unwrap()[..]).unwrap();
+    let data = Some("wrong".into());
+    let command = Command::Op(Op::Set { path: model::Path::new("/value").unwrap(), data, version: None });
+    let txn = Txn { origin: None, caller: Caller::default(), session: None, retry: None, command };
+    image.state.apply(image.base.zxid, 0, txn, &mut Vec::new()).unwrap();
+    snapshot::write(&image, fs::File::create(&path).unwrap()).unwrap();
+
+    ensemble.start(odd);
+    assert!(ensemble.logged(odd, "the files are now in ").await.contains("differs from that of a majority"));
+    assert!(size_of_tree(&ensemble.data_dir(odd).join("zabra/damaged-0001")) > 512 << 10);
+    // Its old seat looks whole until the others have heard of its new disk.
+    client_of(&ensemble, odd).await;
     whole(&ensemble, 3).await;
-    eventually("room", async || client.create("/new", "").await.ok()).await;
+    for id in ensemble.others(odd) {
+        assert!(!ensemble.log(id).contains("the files are now in "));
+    }
+    ensemble.kill(ensemble.others(odd)[0]);
+    let client = client_of(&ensemble, odd).await;
+    load.stop().await.check(&client).await;
+    assert_eq!(client.get("/value").await.unwrap().data, "right");
+    ensemble.converged().await;
+}
+
+fn snapshots(ensemble: &Ensemble, id: ServerId) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(ensemble.data_dir(id).join("zabra")).unwrap().map(Result::unwrap);
+    entries
+        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"snapshot."))
+        .map(|entry| entry.path())
 }

@@ -1,0 +1,208 @@
+//! Disks that are short of room.
+//!
+//! The tests on disks that are really full mount a small tmpfs for each server, so they run only on
+//! request: `unshare --map-root-user --mount cargo test --test ensemble full_disk -- --ignored`.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    iter,
+    path::PathBuf,
+    process::Command,
+};
+
+use bytes::Bytes;
+use zabra::{
+    client::{Client, NewNode},
+    model::{Error, ServerId},
+};
+
+use super::{client_of, member, whole};
+use crate::{
+    cli::Cli,
+    harness::{Ensemble, eventually, size_of_tree},
+};
+
+const MIB: u64 = 1 << 20;
+
+fn mebibyte() -> Bytes {
+    vec![7; MIB as usize].into()
+}
+
+#[tokio::test]
+async fn a_low_disk_refuses_growth_while_reads_and_deletes_work() {
+    let mut ensemble = Ensemble::running(3).await;
+    let leader = whole(&ensemble, 3).await;
+    let (client, low) = (client_of(&ensemble, leader).await, ensemble.others(leader)[0]);
+    client.create("/old", "data").await.unwrap();
+
+    ensemble.terminate(low).await;
+    ensemble.start_with_env(low, &[("ZABRA_MIN_FREE_DISK_BYTES", "1000000000GiB")]);
+    let refusal = eventually("a refusal", async || client.set("/old", "data", None).await.err()).await;
+    assert_eq!(refusal, Error::DiskFull);
+    assert_eq!(client.create("/new", "").await, Err(Error::DiskFull));
+    ensemble.status_when(leader, "the culprit's name", |status| member(status, low).disk_is_low).await;
+    assert!(!member(&ensemble.status(leader).await, leader).disk_is_low);
+    assert!(
+        Cli(&ensemble)
+            .ok(&format!("--server {} status", ensemble.address(leader)))
+            .await
+            .contains("UP, disk low")
+    );
+    let on_low = client_of(&ensemble, low).await;
+    assert_eq!(on_low.get("/old").await.unwrap().data, "data");
+    on_low.delete("/old", None).await.unwrap();
+
+    ensemble.terminate(low).await;
+    ensemble.start(low);
+    whole(&ensemble, 3).await;
+    eventually("room", async || client.create("/new", "").await.ok()).await;
+}
+
+#[tokio::test]
+async fn deletes_free_room_on_a_low_disk() {
+    let (mut ensemble, id) = (Ensemble::running(1).await, ServerId(1));
+    let client = ensemble.client().await;
+    client.create("/kept", "data").await.unwrap();
+    for number in 0..8 {
+        client.create(format!("/{number}"), mebibyte()).await.unwrap();
+        client.set(format!("/{number}"), mebibyte(), None).await.unwrap();
+    }
+    ensemble.terminate(id).await;
+    ensemble.set("minFreeDiskBytes", "1000000000GiB");
+    ensemble.start(id);
+
+    let files = ensemble.data_dir(id).join("zabra");
+    let shrinks_to = async |bytes| {
+        let history = || size_of_tree(&files).saturating_sub(size_of_tree(&files.join("ballast")));
+        eventually("the files to shrink", async || (history() < bytes).then_some(())).await
+    };
+    client.sync().await.unwrap();
+    shrinks_to(9 * MIB).await;
+    for number in 0..8 {
+        client.delete(format!("/{number}"), None).await.unwrap();
+    }
+    shrinks_to(MIB).await;
+
+    ensemble.kill(id);
+    ensemble.start(id);
+    assert_eq!(client.list("/").await.unwrap(), ["kept", "zookeeper"]);
+}
+
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn mount(path: PathBuf, bytes: u64) -> SmallDisk {
+        fs::create_dir(&path).unwrap();
+        let mut mount = Command::new("mount");
+        mount.args(["-t", "tmpfs", "-o", &format!("size={bytes}"), "tmpfs"]).arg(&path);
+        assert!(mount.status().unwrap().success(), "this test needs a mount namespace of its own");
+        SmallDisk(path)
+    }
+
+    /// Takes every last byte, as another program might.
+    fn fill(&self) {
+        let mut file = File::options().create(true).append(true).open(self.0.join("hog")).unwrap();
+        let block = mebibyte();
+        let end = iter::repeat_with(|| file.write_all(&block)).find_map(Result::err).unwrap();
+        assert_eq!(end.kind(), io::ErrorKind::StorageFull);
+    }
+
+    fn relieve(&self) {
+        fs::remove_file(self.0.join("hog")).unwrap();
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
+}
+
+/// Servers with the default settings for their disks.
+async fn on_small_disks(size: u64, bytes: u64) -> (Ensemble, Vec<SmallDisk>) {
+    let mut ensemble = Ensemble::new(size);
+    ensemble.set("minFreeDiskBytes", "");
+    let disks = ensemble.ids().into_iter().map(|id| SmallDisk::mount(ensemble.data_dir(id), bytes)).collect();
+    ensemble.start_all();
+    whole(&ensemble, size as usize).await;
+    (ensemble, disks)
+}
+
+async fn restart_all(ensemble: &mut Ensemble) {
+    ensemble.ids().into_iter().for_each(|id| ensemble.kill(id));
+    ensemble.start_all();
+    ensemble.leader().await;
+}
+
+/// Creates `count` large nodes below `parent`, waiting out refusals.
+async fn grow(client: &Client, parent: &str, count: usize) {
+    let value = mebibyte();
+    for number in 0..count {
+        let node = NewNode::new(format!("{parent}/{number}")).parents().data(value.clone());
+        let create = async || {
+            let result = client.create_with(node.clone()).await;
+            result.inspect_err(|error| assert_eq!(*error, Error::DiskFull)).ok()
+        };
+        eventually("room", create).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "mounts file systems"]
+async fn a_disk_that_zabra_has_filled_is_freed_by_deletes() {
+    // There is room for two copies of 175 MiB, besides the ballast and what must stay free.
+    let (mut ensemble, _disks) = on_small_disks(3, 640 * MIB).await;
+    let (client, mut count) = (ensemble.client().await, 170);
+    grow(&client, "/old", count).await;
+    let refusal = loop {
+        match client.create(format!("/old/{count}"), mebibyte()).await {
+            Ok(_) => count += 1,
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(refusal, Error::DiskFull);
+    restart_all(&mut ensemble).await;
+    assert_eq!(client.list("/old").await.unwrap().len(), count);
+
+    client.delete_all("/old", None).await.unwrap();
+    grow(&client, "/new", 170).await;
+    ensemble.converged().await;
+}
+
+#[tokio::test]
+#[ignore = "mounts file systems"]
+async fn a_disk_that_another_program_has_filled_still_takes_deletes_and_restarts() {
+    let (mut ensemble, disks) = on_small_disks(3, 400 * MIB).await;
+    let client = ensemble.client().await;
+    let name = |number| format!("/{number:02000}");
+    for number in 0..400 {
+        client.create(name(number), "data").await.unwrap();
+    }
+    ensemble.converged().await;
+
+    disks.iter().for_each(SmallDisk::fill);
+    let refusal = eventually("a refusal", async || client.set(name(0), "data", None).await.err()).await;
+    assert_eq!(refusal, Error::DiskFull);
+    for number in 0..200 {
+        client.delete(name(number), None).await.unwrap();
+    }
+    for id in ensemble.ids() {
+        ensemble.logged(id, "the log now uses the room").await;
+    }
+    restart_all(&mut ensemble).await;
+    assert_eq!(client.get(name(200)).await.unwrap().data, "data");
+    disks.iter().for_each(SmallDisk::relieve);
+    eventually("room", async || client.create("/new", "").await.ok()).await;
+
+    // And if it is filled while the servers are down.
+    ensemble.converged().await;
+    ensemble.ids().into_iter().for_each(|id| ensemble.freeze(id));
+    disks.iter().for_each(SmallDisk::fill);
+    restart_all(&mut ensemble).await;
+    client.delete("/new", None).await.unwrap();
+    let mut expected: Vec<_> = (200..400).map(|number| name(number)[1..].to_owned()).collect();
+    expected.push("zookeeper".into());
+    assert!(client.list("/").await.unwrap() == expected);
+    ensemble.converged().await;
+}
