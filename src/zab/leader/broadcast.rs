@@ -110,12 +110,12 @@ impl Leader {
 impl Cursor {
     fn next_message(&mut self, log: &Log) -> Option<Downstream> {
         let (mut batches, mut bytes) = (Vec::new(), 0);
-        if log.bytes_between(self.acked, self.sent) < WINDOW_BYTES {
+        if self.unacked_bytes < WINDOW_BYTES {
             for batch in log.after(self.sent) {
-                bytes += batch.bytes();
-                if bytes > BATCH_BYTES && !batches.is_empty() {
+                if bytes + batch.bytes() > BATCH_BYTES && !batches.is_empty() {
                     break;
                 }
+                bytes += batch.bytes();
                 batches.push(batch.clone());
             }
         }
@@ -124,6 +124,8 @@ impl Cursor {
         let is_news = self.told_committed.is_none_or(|told| told < committed.min(self.sent));
         if let Some(last) = batches.last() {
             (self.sent, self.told_committed) = (last.last(), Some(committed));
+            self.unacked.push_back((self.sent, bytes));
+            self.unacked_bytes += bytes;
             Some(Downstream::Proposal { batches, committed })
         } else if is_news {
             self.told_committed = Some(committed);

@@ -7,7 +7,7 @@ mod handover;
 mod reconfig;
 mod sync;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use self::{broadcast::OpenBatch, confirm::Rounds, discovery::Promises, handover::Handover};
 use super::{DiskId, Downstream, History, Message, Reason, Step, StreamId, Time, Upstream, core::Core};
@@ -63,6 +63,10 @@ struct Cursor {
     /// Never after `sent`.
     acked: Zxid,
     told_committed: Option<Zxid>,
+    /// The end and the size of each proposal after `acked`, and their sum. The log cannot say, as
+    /// it lets go of what has been sent.
+    unacked: VecDeque<(Zxid, usize)>,
+    unacked_bytes: usize,
 }
 
 impl Leader {

@@ -3,6 +3,8 @@
 //! ZAB's NEWLEADER is the record `(epoch, 0)`. It follows the inherited history in the log, so a
 //! server that has it has all of that history, and its ack is an ordinary ack.
 
+use std::collections::VecDeque;
+
 use super::{Cursor, Leader, Learner, Phase, Stage};
 use crate::{
     model::{Epoch, Zxid},
@@ -59,6 +61,9 @@ impl Learner {
             Stage::Streaming(cursor) => {
                 assert!(zxid <= cursor.sent, "an ack of {zxid}, which was never sent");
                 cursor.acked = cursor.acked.max(zxid);
+                while let Some((_, bytes)) = cursor.unacked.pop_front_if(|(end, _)| *end <= zxid) {
+                    cursor.unacked_bytes -= bytes;
+                }
             }
             _ => {}
         }
@@ -68,6 +73,6 @@ impl Learner {
 impl Cursor {
     /// For a learner that has said it holds the log through `zxid` on disk.
     fn at(zxid: Zxid) -> Cursor {
-        Cursor { sent: zxid, acked: zxid, told_committed: None }
+        Cursor { sent: zxid, acked: zxid, told_committed: None, unacked: VecDeque::new(), unacked_bytes: 0 }
     }
 }

@@ -1,8 +1,9 @@
 //! DIFF, TRUNC and SNAP.
 
 use zabra::{
-    model::{Epoch, ServerId, Zxid},
+    model::{Epoch, Op, ServerId, Zxid},
     replica::{Effect, Replica, StorageTask},
+    state::Command,
     zab::{Batch, Body, DiskTask, Downstream, Message, Payloads, Reason, StreamId, Time},
 };
 
@@ -220,4 +221,22 @@ fn a_restart_from_a_snapshot_and_the_log_after_it_gives_the_same_state() {
     let (recovered, state) = world.disk(1).recover();
     let after = Replica::new(world.settings.clone(), recovered, state, 0, Time::ZERO).image();
     assert!(after.state == before.state && after.base == before.base);
+}
+
+#[test]
+fn a_follower_that_does_not_ack_is_sent_no_more_than_a_window() {
+    let mut world = ensemble(3);
+    let before = world.create(3, "/large");
+    world.settle(&[1, 2, 3]);
+    world.set_disk_hung(1, true);
+    let (client, data) = (world.client(3), Some(vec![7; 1 << 20].into()));
+    let large = Command::Op(Op::Set { path: path("/large"), data, version: None });
+    // Far more than the leader's log keeps.
+    for _ in 0..20 {
+        world.call(client, write(large.clone())).unwrap();
+    }
+    assert_eq!(world.last(1), Zxid(before.0 + 16));
+
+    world.set_disk_hung(1, false);
+    world.settle(&[1, 2, 3]);
 }
