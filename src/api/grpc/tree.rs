@@ -31,6 +31,8 @@ impl Api {
         let (share, pass) = (Share::of(request.extensions()), request.extensions_mut().remove::<Pass>());
         let (mut dialogue, message) = self.accept(request)?;
         let Translation { call, shape, session } = request::translate(&self.0.config, 0, kind(message))?;
+        // An answer that waits to be sent keeps values alive that the tree has since let go.
+        drop(share.reply().await);
         // A local read must not wait behind calls that wait for a quorum, and a large call has queued already.
         let is_queued = pass.is_none() && !matches!(call, Call::Read { freshness: Freshness::Local, .. });
         let place = if is_queued { Some(share.call(&self.1).await) } else { None };

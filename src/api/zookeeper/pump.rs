@@ -41,6 +41,9 @@ use crate::{
 const MIN_READ_BYTES: usize = 1 << 10;
 /// About the most that is read or encoded in one go, and that a buffer keeps once it is empty.
 const BATCH_BYTES: usize = 256 << 10;
+/// While output is stuck, no request is taken behind this many. Their answers keep values alive that
+/// the tree has since let go.
+const STUCK_REQUESTS: usize = 32;
 
 pub async fn run(
     stream: impl AsyncRead + AsyncWrite + Unpin,
@@ -157,6 +160,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
         }
         if self.large.is_some() {
             return Ok(self.read_large(cx));
+        }
+        if self.has_whole_batch() && self.pending.len() >= STUCK_REQUESTS {
+            return Ok(false);
         }
         let room @ (1.., 1..) = self.connection.room() else { return Ok(false) };
         if self.submit(room) {
