@@ -1,7 +1,10 @@
 //! What a replica reports about itself.
 
 use super::{ConnectionReport, Replica};
-use crate::model::{Member, MemberRole, MemberStatus, ServerId, Status, Zxid};
+use crate::{
+    model::{Member, MemberRole, MemberStatus, ServerId, Status, Zxid},
+    zab::DiskId,
+};
 
 impl Replica {
     pub fn status(&self) -> Status {
@@ -45,7 +48,8 @@ impl Replica {
         let roster = self.state.roster();
         let participants = roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
         self.applied.membership.as_ref().is_some_and(|membership| {
-            membership.outgoing.is_none()
+            membership == self.zab.membership()
+                && membership.outgoing.is_none()
                 && membership.roster == *roster
                 && membership.seats.keys().eq(participants.map(|(id, _)| id))
         })
@@ -60,8 +64,10 @@ impl Replica {
         MemberStatus {
             id,
             member,
-            voting: disk
-                .map_or_else(|| membership.voters().any(|it| it == id), |it| membership.is_voter(id, it)),
+            voting: disk.map_or_else(
+                || membership.voters().any(|it| it == id),
+                |it| membership.is_voter(id, it) && !self.awaits_seat(id, it),
+            ),
             health: self.zab.health(id),
             role: if is_self { Some(self.zab.role()) } else { vote.map(|vote| vote.role) },
             last_zxid,
@@ -75,6 +81,14 @@ impl Replica {
                 false => self.bulletin_of(id).is_some_and(|bulletin| bulletin.disk_is_low),
             },
         }
+    }
+
+    /// Until the change that seats it has run its course, a server cannot stand in for another.
+    fn awaits_seat(&self, id: ServerId, disk: DiskId) -> bool {
+        self.applied.membership.as_ref().is_some_and(|membership| {
+            let seats = membership.outgoing.as_ref().unwrap_or(&membership.seats);
+            !seats.get(&id).is_some_and(|seat| seat.is_none_or(|holder| holder == disk))
+        })
     }
 
     fn last_zxid_of(&self, id: ServerId) -> Option<Zxid> {

@@ -101,6 +101,17 @@ fn the_leaders_own_ack_counts_only_after_its_sync() {
 }
 
 #[test]
+fn a_wiped_server_is_shown_as_voting_only_once_it_can_stand_in_for_another() {
+    let mut world = ensemble(3);
+    world.wipe(1);
+    world.start(1);
+    world.run_until("it serves", |world| world.is_serving(1));
+    world.run_until("it is shown as voting", |world| world.replica(3).status().members[0].voting);
+    world.crash(2);
+    world.create(1, "/by-two");
+}
+
+#[test]
 fn one_voters_low_disk_stops_growth_everywhere_but_not_deletes() {
     let mut world = ensemble(3);
     world.create(1, "/old");
