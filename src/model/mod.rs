@@ -20,5 +20,7 @@ pub use id::{ClusterId, Epoch, Password, ServerId, SessionId, Zxid};
 pub use member::{Member, MemberRole, Roster};
 pub use op::{Create, Data, Expect, Lifetime, Op, OpResult, Quota};
 pub use path::Path;
+#[cfg(feature = "server")]
+pub(crate) use path::segments;
 pub use stat::Stat;
 pub use status::{Health, MemberStatus, Role, Status};

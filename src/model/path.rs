@@ -61,8 +61,8 @@ impl Path {
     }
 
     /// The names from the root down; none for the root.
-    pub fn segments(&self) -> impl DoubleEndedIterator<Item = &str> + Clone {
-        self.0[1..].split_terminator('/')
+    pub fn segments(&self) -> impl Iterator<Item = &str> + Clone {
+        segments(&self.0)
     }
 
     /// This path, its parent, and so on up to the root.
@@ -78,6 +78,17 @@ impl Path {
         let rest = self.0.strip_prefix(top.as_str());
         top.is_root() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
+}
+
+/// [`Path::segments`], for the text of a valid path.
+pub(crate) fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
+    let mut rest = path.strip_prefix('/').unwrap_or(path);
+    // A plain loop: on names this short, the searcher behind `split` costs more than it saves.
+    std::iter::from_fn(move || {
+        let (name, after) = rest.split_at(rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len()));
+        rest = after.get(1..).unwrap_or_default();
+        (!name.is_empty()).then_some(name)
+    })
 }
 
 /// A quick test, which the compiler turns into vector code, that nearly every good path passes.

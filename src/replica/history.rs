@@ -3,7 +3,7 @@
 //! Every write adds to it and few read it, so changes are copied into flat pages, and dropped a page
 //! at a time. Keeping their own allocations alive instead costs several cache misses for each.
 
-use std::{collections::VecDeque, ops::Range};
+use std::collections::VecDeque;
 
 use bytes::Bytes;
 
@@ -27,9 +27,8 @@ pub(super) struct History {
 #[derive(Default)]
 struct Page {
     entries: Vec<Entry>,
-    /// The entries' paths, end to end, and likewise their data.
-    paths: String,
-    data: Vec<u8>,
+    /// Each entry's path and then its data, end to end.
+    bytes: Vec<u8>,
 }
 
 struct Entry {
@@ -37,8 +36,10 @@ struct Entry {
     kind: EventKind,
     stat: Stat,
     acl: Acl,
-    path_at: Range<usize>,
-    data_at: Option<Range<usize>>,
+    /// Where its path starts. The length of its data is in the stat.
+    at: usize,
+    path_bytes: u16,
+    has_data: bool,
 }
 
 impl History {
@@ -51,7 +52,7 @@ impl History {
     }
 
     pub fn push(&mut self, change: Change) {
-        if self.pages.back().is_none_or(|page| page.bytes() >= self.limit_bytes / PAGES) {
+        if self.pages.back().is_none_or(|page| page.size() >= self.limit_bytes / PAGES) {
             let page = self.make_room();
             self.pages.push_back(page);
         }
@@ -67,7 +68,7 @@ impl History {
             let later = &page.entries[page.entries.partition_point(|entry| entry.zxid <= zxid)..];
             later
                 .iter()
-                .filter(move |entry| page.path(entry).starts_with(prefix))
+                .filter(move |entry| page.path(entry).starts_with(prefix.as_bytes()))
                 .map(|entry| page.change(entry))
         })
     }
@@ -83,50 +84,60 @@ impl History {
 
     /// Drops the oldest pages that are over the limit, and gives an empty one of a likely size.
     fn make_room(&mut self) -> Page {
+        let mut page = Page::default();
         while self.bytes > self.limit_bytes
             && let Some(oldest) = self.pages.pop_front()
         {
-            self.bytes -= oldest.bytes();
+            self.bytes -= oldest.size();
             self.start = oldest.entries.last().map_or(self.start, |entry| entry.zxid);
+            page = oldest;
         }
-        let Some(last) = self.pages.back() else { return Page::default() };
-        let roomy = |length: usize| length + length / 16;
-        Page {
-            entries: Vec::with_capacity(roomy(last.entries.len())),
-            paths: String::with_capacity(roomy(last.paths.len())),
-            data: Vec::with_capacity(roomy(last.data.len())),
-        }
+        let like = self.pages.back();
+        refit(&mut page.entries, like.map_or(0, |last| last.entries.len()));
+        refit(&mut page.bytes, like.map_or(0, |last| last.bytes.len()));
+        page
+    }
+}
+
+/// Empties a buffer, and keeps its memory if that is about right for `length` items.
+fn refit<T>(buffer: &mut Vec<T>, length: usize) {
+    buffer.clear();
+    if !(length..=length + length / 4).contains(&buffer.capacity()) {
+        *buffer = Vec::with_capacity(length + length / 16);
     }
 }
 
 impl Page {
-    fn bytes(&self) -> usize {
-        size_of_val(&self.entries[..]) + self.paths.len() + self.data.len()
+    fn size(&self) -> usize {
+        size_of_val(&self.entries[..]) + self.bytes.len()
     }
 
     /// Returns how much the page grew.
     fn push(&mut self, Change { zxid, kind, path, data, stat, acl, .. }: Change) -> usize {
-        let (before, path_start, data_start) = (self.bytes(), self.paths.len(), self.data.len());
-        self.paths.push_str(path.as_str());
-        self.data.extend_from_slice(data.as_deref().unwrap_or_default());
-        let (path_at, data_at) = (path_start..self.paths.len(), data.map(|_| data_start..self.data.len()));
-        self.entries.push(Entry { zxid, kind, stat, acl, path_at, data_at });
-        self.bytes() - before
+        let (before, at, path_bytes) = (self.size(), self.bytes.len(), path.as_str().len() as u16);
+        self.bytes.extend_from_slice(path.as_str().as_bytes());
+        self.bytes.extend_from_slice(data.as_deref().unwrap_or_default());
+        self.entries.push(Entry { zxid, kind, stat, acl, at, path_bytes, has_data: data.is_some() });
+        self.size() - before
     }
 
-    fn path(&self, entry: &Entry) -> &str {
-        &self.paths[entry.path_at.clone()]
+    fn path(&self, entry: &Entry) -> &[u8] {
+        &self.bytes[entry.at..][..entry.path_bytes.into()]
     }
 
     fn change(&self, entry: &Entry) -> Change {
+        let path = self.path(entry);
+        let data = || &self.bytes[entry.at + path.len()..][..entry.stat.data_length as usize];
         Change {
             zxid: entry.zxid,
             kind: entry.kind,
-            path: Path::new(self.path(entry)).expect("it was a path"),
-            data: entry.data_at.clone().map(|at| Bytes::copy_from_slice(&self.data[at])),
+            path: str::from_utf8(path).ok().and_then(|path| Path::new(path).ok()).expect("it was a path"),
+            data: entry.has_data.then(|| Bytes::copy_from_slice(data())),
             stat: entry.stat,
             acl: entry.acl.clone(),
             parent_acl: Acl::default(),
         }
     }
 }
+
+const _: () = assert!(Path::MAX_BYTES <= u16::MAX as usize);

@@ -7,7 +7,8 @@ pub const MAX_STEPS: usize = 100_000;
 /// The most entries in an ACL, with `auth` expanded.
 pub const MAX_ACL_ENTRIES: usize = 1024;
 /// The most memory that one write may take for what it only implies: the entries that `auth` stands
-/// for, the parents that it creates, and the paths below a node that it deletes.
+/// for, the parents that it creates, and the changes that it makes by deleting a subtree.
+/// So it also bounds the time that one write takes.
 pub const MAX_IMPLIED_BYTES: usize = 256 << 20;
 /// The most ephemeral nodes that one session owns. It bounds the time that its end takes.
 pub const MAX_EPHEMERALS: usize = 1_000_000;
@@ -37,9 +38,10 @@ pub const SESSION_WINDOW_BYTES: usize = 16 << 20;
 pub(super) struct Implied(usize);
 
 impl Implied {
-    /// Roughly what an ACL entry takes besides its id, and a new parent besides its path.
+    /// Roughly what an ACL entry takes besides its id, and a new parent or a deleted node besides its path.
     pub const GRANT_BYTES: usize = 64;
     pub const PARENT_BYTES: usize = 1024;
+    pub const DESCENDANT_BYTES: usize = 128;
 
     pub fn add(&mut self, bytes: usize) -> Result<(), Error> {
         self.0 += bytes;

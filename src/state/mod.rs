@@ -6,17 +6,19 @@
 //!
 //! All of the state is copy-on-write. A clone costs a few reference counts and never changes, which
 //! gives snapshots that pause nothing, listings that hold no lock, and the rollback of a transaction.
+//! The counts are triomphe's, which unlike std's can be found unshared without a locked instruction.
 //!
 //! | To see | Read |
 //! |---|---|
 //! | What becomes of a write | `apply`, then `ops` for the checks and `writer` for the effects |
-//! | How nodes are held | `node`, `tree` |
+//! | How nodes are held | `tree`, `node`, `cell` |
 //! | Who may do what | `caller`, `quota`, `limits` |
 //! | Why nothing applies twice | `origin` between servers, `retry` for clients |
 //! | How the state is read and saved | `read`, `subtree`, `snapshot` |
 
 mod apply;
 mod caller;
+mod cell;
 mod change;
 mod limits;
 mod name;
@@ -34,7 +36,7 @@ mod tree;
 mod txn;
 mod writer;
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 pub use caller::Caller;
 pub use change::Change;
@@ -45,6 +47,7 @@ pub use session::Session;
 pub use snapshot::{BadSnapshot, Builder, Record};
 pub use subtree::{Entry, Subtree, Walk};
 pub use tree::{CONFIG_NODE, QUOTA_NODE, SYSTEM_NODE};
+use triomphe::Arc;
 pub use txn::{Attachment, Command, Origin, Outcome, RetryKey, RosterChange, Txn};
 
 use self::{origin::Origins, retry::RequestWindow, session::Sessions, tree::Tree};

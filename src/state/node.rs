@@ -1,13 +1,15 @@
 //! One node, and through its children the subtree below it.
 
-use std::{ops::Bound, sync::Arc};
+use std::ops::Bound;
 
-use bytes::Bytes;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::name::{Name, Probe};
+use super::{
+    cell::Cell,
+    name::{Name, Probe},
+};
 use crate::model::{Acl, Data, Lifetime, Path, SessionId, Stat, Zxid};
 
 /// All that is stored of one node: its form in a snapshot.
@@ -50,14 +52,16 @@ pub(super) struct Usage {
     pub bytes: u64,
 }
 
-/// What few nodes need is boxed, to keep the rest small.
+/// It is cheap to clone, and a clone never changes with it.
 #[derive(Clone, PartialEq)]
-pub(super) struct Node {
-    /// A copy, so that a small value never keeps alive the large buffer that it arrived in.
-    data: Option<Arc<[u8]>>,
+pub(super) struct Node(Cell<Head>);
+
+/// All but the data. What few nodes need is boxed, to keep the rest small.
+#[derive(Clone, PartialEq)]
+struct Head {
     /// `None` for those of [`PLAIN`], which most nodes have.
     terms: Option<Box<Terms>>,
-    pub stamps: Stamps,
+    stamps: Stamps,
     /// A hash of the path, ACL and data, kept so that a change to the stat need not read them again.
     fingerprint: u64,
     /// `None` for a node that has never had a child, as most have not.
@@ -74,7 +78,7 @@ static PLAIN: Terms = Terms { acl: Acl::OPEN, tenure: Tenure::Persistent };
 
 #[derive(Clone, Default, PartialEq)]
 struct Family {
-    children: OrdMap<Name, Arc<Node>>,
+    children: OrdMap<Name, Node>,
     created: u64,
     pzxid: Zxid,
     /// The sum of the children's usage.
@@ -120,7 +124,7 @@ impl Usage {
     }
 
     /// This usage after a part of it changes from `old` to `new`.
-    pub fn replacing(self, old: Usage, new: Usage) -> Usage {
+    fn replacing(self, old: Usage, new: Usage) -> Usage {
         Usage { nodes: self.nodes - old.nodes + new.nodes, bytes: self.bytes - old.bytes + new.bytes }
     }
 
@@ -141,13 +145,13 @@ impl Node {
         let &NodeRecord { tenure, stamps, pzxid, children_created: created, .. } = record;
         let was_parent = created > 0 || pzxid != stamps.czxid;
         let data = record.data.as_deref();
-        Node {
-            data: data.map(Arc::from),
+        let head = Head {
             terms: Terms { acl: record.acl.clone(), tenure }.unless_plain(),
             stamps,
             fingerprint: fingerprint(record.path.as_str(), &record.acl, data),
             family: was_parent.then(|| Box::new(Family { created, pzxid, ..Family::default() })),
-        }
+        };
+        Node(Cell::new(head, data))
     }
 
     pub fn record(&self, path: Path) -> NodeRecord {
@@ -156,19 +160,22 @@ impl Node {
             data: self.data(),
             acl: self.acl().clone(),
             tenure: self.tenure(),
-            stamps: self.stamps,
+            stamps: *self.stamps(),
             pzxid: self.pzxid(),
             children_created: self.children_created(),
         }
     }
 
-    /// The data, shared and not copied.
     pub fn data(&self) -> Data {
-        self.data.clone().map(Bytes::from_owner)
+        self.0.data()
     }
 
     pub fn bytes(&self) -> Option<&[u8]> {
-        self.data.as_deref()
+        self.0.bytes()
+    }
+
+    pub fn stamps(&self) -> &Stamps {
+        &self.0.head().stamps
     }
 
     pub fn acl(&self) -> &Acl {
@@ -180,7 +187,7 @@ impl Node {
     }
 
     pub fn stat(&self) -> Stat {
-        let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = self.stamps;
+        let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = *self.stamps();
         let num_children = self.child_count() as u32;
         Stat {
             czxid,
@@ -199,36 +206,31 @@ impl Node {
     }
 
     pub fn pzxid(&self) -> Zxid {
-        self.family.as_ref().map_or(self.stamps.czxid, |family| family.pzxid)
+        self.family().map_or(self.stamps().czxid, |family| family.pzxid)
     }
 
     pub fn children_created(&self) -> u64 {
-        self.family.as_ref().map_or(0, |family| family.created)
+        self.family().map_or(0, |family| family.created)
     }
 
     pub fn child_count(&self) -> usize {
-        self.family.as_ref().map_or(0, |family| family.children.len())
+        self.family().map_or(0, |family| family.children.len())
     }
 
-    pub fn child(&self, name: &str) -> Option<&Arc<Node>> {
-        self.family.as_ref()?.children.get(&Probe::new(name))
+    pub fn child(&self, name: &str) -> Option<&Node> {
+        self.family()?.children.get(&Probe::new(name))
     }
 
     /// The children in order of name, starting at `from`.
-    pub fn children<'a>(
-        &'a self,
-        from: Bound<&str>,
-    ) -> impl Iterator<Item = (&'a str, &'a Arc<Node>)> + use<'a> {
-        let range = self
-            .family
-            .as_ref()
-            .map(|family| family.children.range((from.map(Probe::new), Bound::Unbounded)));
+    pub fn children<'a>(&'a self, from: Bound<&str>) -> impl Iterator<Item = (&'a str, &'a Node)> + use<'a> {
+        let range =
+            self.family().map(|family| family.children.range((from.map(Probe::new), Bound::Unbounded)));
         range.into_iter().flatten().map(|(name, node)| (name.as_str(), node))
     }
 
     /// The size of this node and all below it.
     pub fn usage(&self) -> Usage {
-        let below = self.family.as_ref().map(|family| family.below).unwrap_or_default();
+        let below = self.family().map(|family| family.below).unwrap_or_default();
         below.plus(Usage::of(1, self.bytes()))
     }
 
@@ -236,7 +238,7 @@ impl Node {
     pub fn due_ms(&self) -> Option<i64> {
         let due = match self.tenure() {
             Tenure::Container if self.children_created() > 0 => i64::MIN,
-            Tenure::Ttl { ms } => self.stamps.mtime_ms.saturating_add_unsigned(ms).saturating_add(1),
+            Tenure::Ttl { ms } => self.stamps().mtime_ms.saturating_add_unsigned(ms).saturating_add(1),
             _ => return None,
         };
         (self.child_count() == 0).then_some(due)
@@ -244,7 +246,7 @@ impl Node {
 
     /// This node's term in the state's digest.
     pub fn digest(&self) -> u64 {
-        let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = self.stamps;
+        let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = *self.stamps();
         let (kind, detail) = match self.tenure() {
             Tenure::Persistent => (0, 0),
             Tenure::Ephemeral(owner) => (1, owner.0),
@@ -252,7 +254,7 @@ impl Node {
             Tenure::Ttl { ms } => (3, ms),
         };
         let words = [
-            self.fingerprint,
+            self.0.head().fingerprint,
             czxid.0,
             mzxid.0,
             self.pzxid().0,
@@ -268,58 +270,85 @@ impl Node {
     }
 
     pub fn replace_data(&mut self, path: &str, data: Option<&[u8]>) {
-        match (self.data.as_mut().and_then(Arc::get_mut), data) {
-            (Some(old), Some(new)) if old.len() == new.len() => old.copy_from_slice(new),
-            _ => self.data = data.map(Arc::from),
-        }
-        self.fingerprint = fingerprint(path, self.acl(), data);
+        let fingerprint = fingerprint(path, self.acl(), data);
+        self.0.replace(data);
+        self.0.edit(|head| head.fingerprint = fingerprint);
     }
 
     pub fn replace_acl(&mut self, path: &str, acl: Acl) {
-        self.fingerprint = fingerprint(path, &acl, self.bytes());
-        self.terms = Terms { acl, tenure: self.tenure() }.unless_plain();
+        let fingerprint = fingerprint(path, &acl, self.bytes());
+        let terms = Terms { acl, tenure: self.tenure() }.unless_plain();
+        self.0.edit(|head| (head.fingerprint, head.terms) = (fingerprint, terms));
+    }
+
+    pub fn stamp(&mut self, stamp: impl FnOnce(&mut Stamps)) {
+        self.0.edit(|head| stamp(&mut head.stamps));
     }
 
     /// Attaches a child without recording that as a write. Returns whether the name was free.
     pub fn attach(&mut self, name: &str, child: Node) -> bool {
-        let family = self.family();
-        family.below = family.below.plus(child.usage());
-        family.children.insert(Name::new(name), Arc::new(child)).is_none()
+        self.edit_family(|family| {
+            family.below = family.below.plus(child.usage());
+            family.children.insert(Name::new(name), child).is_none()
+        })
     }
 
     pub fn create_child(&mut self, name: &str, child: Node) {
-        let family = self.family();
-        family.pzxid = child.stamps.czxid;
-        family.created = family.created.saturating_add(1);
+        self.edit_family(|family| {
+            family.pzxid = child.stamps().czxid;
+            family.created = family.created.saturating_add(1);
+        });
         self.attach(name, child);
     }
 
     pub fn delete_child(&mut self, name: &str, zxid: Zxid) {
-        let family = self.family();
-        let child = family.children.remove(&Probe::new(name)).expect("the child was checked to exist");
-        family.below = family.below.replacing(child.usage(), Usage::default());
-        family.pzxid = zxid;
+        self.edit_family(|family| {
+            let child = family.children.remove(&Probe::new(name)).expect("the child was checked to exist");
+            family.below = family.below.replacing(child.usage(), Usage::default());
+            family.pzxid = zxid;
+            if family.children.is_empty() {
+                // An emptied map would keep room for sixteen.
+                family.children = OrdMap::new();
+            }
+        });
     }
 
     pub fn raise_children_created(&mut self, count: u64) {
         if count > self.children_created() {
-            self.family().created = count;
+            self.edit_family(|family| family.created = count);
         }
     }
 
-    /// A child to edit, in such a way that some part of its subtree goes from `old` to `new`.
-    pub fn descend(&mut self, name: &str, old: Usage, new: Usage) -> &mut Node {
-        let family = self.family();
-        family.below = family.below.replacing(old, new);
-        Arc::make_mut(family.children.get_mut(&Probe::new(name)).expect("the path was checked to exist"))
+    /// Edits the node that `names` lead to, if there is one. On the way down this copies whatever a
+    /// clone of the tree still shares, and on the way up it brings the sizes up to date.
+    pub fn edit<'a, T>(
+        &mut self,
+        mut names: impl Iterator<Item = &'a str>,
+        edit: impl FnOnce(&mut Node) -> T,
+    ) -> Option<T> {
+        let Some(name) = names.next() else { return Some(edit(self)) };
+        self.0.edit(|head| {
+            let family = head.family.as_mut()?;
+            let child = family.children.get_mut(&Probe::new(name))?;
+            let before = child.usage();
+            let result = child.edit(names, edit);
+            family.below = family.below.replacing(before, child.usage());
+            result
+        })
     }
 
     fn terms(&self) -> &Terms {
-        self.terms.as_deref().unwrap_or(&PLAIN)
+        self.0.head().terms.as_deref().unwrap_or(&PLAIN)
     }
 
-    fn family(&mut self) -> &mut Family {
-        self.family.get_or_insert_with(|| Box::new(Family { pzxid: self.stamps.czxid, ..Family::default() }))
+    fn family(&self) -> Option<&Family> {
+        self.0.head().family.as_deref()
+    }
+
+    fn edit_family<T>(&mut self, edit: impl FnOnce(&mut Family) -> T) -> T {
+        self.0.edit(|Head { family, stamps, .. }| {
+            edit(family.get_or_insert_with(|| Box::new(Family { pzxid: stamps.czxid, ..Family::default() })))
+        })
     }
 }
 
@@ -331,4 +360,4 @@ fn fingerprint(path: &str, acl: &Acl, data: Option<&[u8]>) -> u64 {
     data.map_or(hash, |data| xxh3_64_with_seed(data, hash))
 }
 
-const _: () = assert!(size_of::<Node>() <= 80, "a million nodes pay for every byte");
+const _: () = assert!(size_of::<Head>() <= 64, "a million nodes pay for every byte");

@@ -9,7 +9,7 @@ use super::{
     CONFIG_NODE, Caller, MAX_EPHEMERALS, MAX_STEPS, MAX_TTL_MS, QUOTA_NODE, SEQUENCE_END,
     limits::Implied,
     node::{Node, Tenure, Usage},
-    quota,
+    quota::{self, Room},
     subtree::pre_order,
     tree::{self, PERMANENT, known},
     writer::Writer,
@@ -33,7 +33,7 @@ impl Writer<'_> {
             Op::SetAcl { path, acl, version } => {
                 let acl = caller.resolve(&acl, &mut self.implied)?;
                 let node = self.tree.permitted(caller, Perms::ADMIN, &path)?;
-                check_version(&path, version, node.stamps.aversion)?;
+                check_version(&path, version, node.stamps().aversion)?;
                 Ok(OpResult::Updated(self.set_acl(&path, acl)))
             }
             Op::Check { path, expect } => self.check(caller, path, expect).map(|()| OpResult::Done),
@@ -135,7 +135,7 @@ impl Writer<'_> {
         if parent.tenure().owner().is_some() {
             return Err(Error::EphemeralParent(known(parent_path)));
         }
-        quota::check(self.tree, &child, Usage::of(1, data.as_deref()))?;
+        Room::at(self.tree, &child).check(Usage::of(1, data.as_deref()))?;
         // Most nodes have their parent's ACL, and can share its memory.
         let acl = if acl == *parent.acl() { parent.acl().clone() } else { acl };
         Ok(OpResult::Created { stat: self.insert(child.clone(), data, acl, tenure), path: child })
@@ -148,14 +148,18 @@ impl Writer<'_> {
         data: Data,
         version: Option<i32>,
     ) -> Result<OpResult, Error> {
-        let node = self.tree.permitted(caller, Perms::WRITE, &path)?;
-        check_version(&path, version, node.stamps.version)?;
-        if path.as_str() == CONFIG_NODE {
-            return Err(Error::BadRequest(format!("{path} shows the roster; change the membership instead")));
-        }
-        let (old, new) = (Usage::of(0, node.bytes()), Usage::of(0, data.as_deref()));
-        quota::check(self.tree, &path, Usage { nodes: 0, bytes: new.bytes.saturating_sub(old.bytes) })?;
-        Ok(OpResult::Updated(self.replace_data(path, old, data)))
+        let (room, bytes) = (Room::at(self.tree, &path), Usage::of(0, data.as_deref()).bytes);
+        let stat = self.set_data_if(path, data, |path, node| {
+            caller.require(Perms::WRITE, node.acl(), path.as_str())?;
+            check_version(path, version, node.stamps().version)?;
+            if path.as_str() == CONFIG_NODE {
+                return Err(Error::BadRequest(format!(
+                    "{path} shows the roster; change the membership instead"
+                )));
+            }
+            room.check(Usage { nodes: 0, bytes: bytes.saturating_sub(Usage::of(0, node.bytes()).bytes) })
+        });
+        stat.map(OpResult::Updated)
     }
 
     fn delete(
@@ -172,10 +176,10 @@ impl Writer<'_> {
         };
         let parent = self.tree.get(parent_path).ok_or_else(|| Error::NoNode(path.clone()))?;
         caller.require(Perms::DELETE, parent.acl(), parent_path)?;
-        let node = parent.child(name).ok_or_else(|| Error::NoNode(path.clone()))?;
-        check_version(&path, version, node.stamps.version)?;
+        let node = parent.child(name).ok_or_else(|| Error::NoNode(path.clone()))?.clone();
+        check_version(&path, version, node.stamps().version)?;
         if node.child_count() == 0 {
-            self.remove(path);
+            self.remove_found(path, &node);
             return Ok(OpResult::Deleted { nodes: 1 });
         }
         if !recursive {
@@ -184,12 +188,12 @@ impl Writer<'_> {
         // The caller must be one who could list and delete each level step by step. Otherwise the
         // error, or the count, would tell of nodes that are hidden from them.
         let mut doomed = Vec::new();
-        for (path, node) in pre_order(path, node.clone()) {
+        for (path, node) in pre_order(path, node) {
             if node.child_count() > 0 {
                 caller.require(Perms::DELETE, node.acl(), path.as_str())?;
                 caller.require(Perms::READ, node.acl(), path.as_str())?;
             }
-            self.implied.add(path.as_str().len())?;
+            self.implied.add(Implied::DESCENDANT_BYTES + path.as_str().len())?;
             doomed.push(path);
         }
         let nodes = doomed.len() as u64;
@@ -204,7 +208,9 @@ impl Writer<'_> {
             (Expect::Absent, Ok(_)) => Err(Error::NodeExists(path)),
             (Expect::Created(czxid), Ok(node)) if node.stat().czxid == czxid => Ok(()),
             (Expect::Created(_), Ok(_)) => Err(Error::NoNode(path)),
-            (Expect::Version(version), Ok(node)) => check_version(&path, Some(version), node.stamps.version),
+            (Expect::Version(version), Ok(node)) => {
+                check_version(&path, Some(version), node.stamps().version)
+            }
         }
     }
 

@@ -3,7 +3,9 @@
 //! After an election a server sends again every write that it has not seen applied, so the log can
 //! hold one twice, or a later one without an earlier. Only the next number from each is admitted.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+
+use triomphe::Arc;
 
 use super::{Origin, State};
 use crate::model::ServerId;

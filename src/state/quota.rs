@@ -28,11 +28,7 @@ pub(super) fn directory(path: &Path) -> Result<Path, Error> {
 
 /// The hard limits on the subtree at `path`.
 pub(super) fn of(tree: &Tree, path: &Path) -> Quota {
-    directory(path)
-        .ok()
-        .and_then(|directory| tree.get(directory.as_str()))
-        .map(|node| limits(node))
-        .unwrap_or_default()
+    directory(path).ok().and_then(|directory| tree.get(directory.as_str())).map(limits).unwrap_or_default()
 }
 
 /// The text of a limits node. The stray `=` makes ZooKeeper's older parsers stop there.
@@ -47,20 +43,30 @@ pub(super) fn limits_text(quota: Quota) -> String {
     )
 }
 
-/// Refuses `growth` at `path` if that would take any subtree past its limits.
-pub(super) fn check(tree: &Tree, path: &Path, growth: Usage) -> Result<(), Error> {
-    if growth == Usage::default() {
-        return Ok(());
+/// The subtrees that contain a path, each with its limits and what it holds.
+pub(super) struct Room(Vec<(String, Quota, Usage)>);
+
+impl Room {
+    pub fn at(tree: &Tree, path: &Path) -> Room {
+        Room(
+            directories(tree, path)
+                .map(|(top, directory)| (top.into(), limits(directory), usage(tree, top)))
+                .collect(),
+        )
     }
-    for (top, directory) in directories(tree, path) {
-        let (quota, after) = (limits(directory), usage(tree, top).plus(growth));
-        let too_many = growth.nodes > 0 && quota.nodes.is_some_and(|limit| after.nodes > limit);
-        let too_large = growth.bytes > 0 && quota.bytes.is_some_and(|limit| after.bytes > limit);
-        if too_many || too_large {
-            return Err(Error::QuotaExceeded(known(top)));
+
+    /// Refuses `growth` if that would take any of them past its limits.
+    pub fn check(&self, growth: Usage) -> Result<(), Error> {
+        for (top, quota, before) in &self.0 {
+            let after = before.plus(growth);
+            let too_many = growth.nodes > 0 && quota.nodes.is_some_and(|limit| after.nodes > limit);
+            let too_large = growth.bytes > 0 && quota.bytes.is_some_and(|limit| after.bytes > limit);
+            if too_many || too_large {
+                return Err(Error::QuotaExceeded(known(top)));
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 /// If `path` is a stats node, the text that it must hold whatever is written to it.
@@ -86,23 +92,20 @@ pub(super) fn refresh_all(tree: &mut Tree) {
 
 /// As in ZooKeeper, new stats move no version or zxid, and fire no watch.
 fn rewrite(tree: &mut Tree, path: &str) {
-    if let Some((text, node)) = stats_text(tree, path).zip(tree.get(path)) {
-        let (old, new) = (Usage::of(0, node.bytes()), Usage::of(0, Some(text.as_bytes())));
-        tree.resize(path, old, new, |node| node.replace_data(path, Some(text.as_bytes())));
+    if let Some(text) = stats_text(tree, path) {
+        tree.edit(path, |node| node.replace_data(path, Some(text.as_bytes())));
     }
 }
 
 /// `path` and those of its ancestors that are mirrored under the quota node, each with its mirror.
 fn directories<'a>(tree: &'a Tree, path: &'a Path) -> impl Iterator<Item = (&'a str, &'a Node)> {
-    let governed = !is_system(path.as_str());
-    path.segments().take_while(move |_| governed).scan(
-        (0, tree.permanent(QUOTA_NODE)),
-        |(end, mirror), name| {
-            *mirror = mirror.child(name)?;
-            *end += 1 + name.len();
-            Some((&path.as_str()[..*end], &***mirror))
-        },
-    )
+    let (mut end, mut mirror) = (0, tree.quotas().filter(|_| !is_system(path.as_str())));
+    let mut names = path.segments();
+    std::iter::from_fn(move || {
+        let (parent, name) = (mirror?, names.next()?);
+        (mirror, end) = (parent.child(name), end + 1 + name.len());
+        Some((&path.as_str()[..end], mirror?))
+    })
 }
 
 /// The hard limits in a directory. What does not parse, such as -1, is no limit.

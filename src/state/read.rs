@@ -1,6 +1,8 @@
 //! Questions put to the state, and their answers.
 
-use std::{cell::OnceCell, collections::BTreeMap, ops::Bound, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeMap, ops::Bound};
+
+use triomphe::Arc;
 
 use super::{Caller, MAX_STEPS, State, Subtree, quota, tree};
 use crate::model::{Acl, Data, Error, Path, Perms, Quota, SessionId, Stat};

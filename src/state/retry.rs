@@ -4,9 +4,10 @@
 //! any election or restart. Failures are remembered too: a write that was refused once must not
 //! succeed later behind its client's back.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
 use imbl::{OrdMap, Vector};
+use triomphe::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{

@@ -1,6 +1,8 @@
 //! The roster: the rules for changing it, and its text in `/zookeeper/config`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
+
+use triomphe::Arc;
 
 use super::{CONFIG_NODE, Caller, Change, MAX_MEMBERS, Outcome, RosterChange, State, tree::known};
 use crate::model::{Error, MemberRole, Perms, Roster, Zxid};

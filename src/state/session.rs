@@ -1,8 +1,9 @@
 //! Client sessions, and which ephemeral nodes each owns.
 
-use std::{ops::Bound, sync::Arc};
+use std::ops::Bound;
 
 use imbl::{OrdMap, OrdSet};
+use triomphe::Arc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Attachment, retry::SessionWindow};

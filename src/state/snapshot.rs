@@ -3,9 +3,10 @@
 //! Only what cannot be derived is recorded. The builder works out the rest (sizes, owners, due times,
 //! the digest) and refuses records that no history could have produced.
 
-use std::{collections::BTreeSet, iter, mem, sync::Arc};
+use std::{collections::BTreeSet, iter, mem};
 
 use serde::{Deserialize, Serialize};
+use triomphe::Arc;
 
 use super::{
     Origin, Outcome, Session, State,

@@ -1,6 +1,8 @@
 //! Unchanging views of a part of the tree, for listing it at leisure.
 
-use std::{collections::VecDeque, fmt, ops::Bound, sync::Arc};
+use std::{collections::VecDeque, fmt, ops::Bound};
+
+use triomphe::Arc;
 
 use super::{Caller, SEQUENCE_END, node::Node};
 use crate::model::{Acl, Data, Lifetime, Path, Perms, Scope, Stat};
@@ -9,7 +11,7 @@ use crate::model::{Acl, Data, Lifetime, Path, Perms, Scope, Stat};
 #[derive(Clone)]
 pub struct Subtree {
     path: Path,
-    node: Arc<Node>,
+    node: Node,
     caller: Arc<Caller>,
 }
 
@@ -27,7 +29,7 @@ pub struct Entry {
 }
 
 impl Subtree {
-    pub(super) fn new(path: Path, node: Arc<Node>, caller: Arc<Caller>) -> Subtree {
+    pub(super) fn new(path: Path, node: Node, caller: Arc<Caller>) -> Subtree {
         Subtree { path, node, caller }
     }
 
@@ -133,7 +135,7 @@ impl Walk {
         }
     }
 
-    fn visit(&mut self, path: Path, node: &Arc<Node>) -> Option<Entry> {
+    fn visit(&mut self, path: Path, node: &Node) -> Option<Entry> {
         if self.may_enter(node) {
             self.cursor.enter(&path, node);
         }
@@ -170,7 +172,7 @@ impl Iterator for Walk {
 }
 
 /// `top`, which is at `path`, and every node below it, each before its children.
-pub(super) fn pre_order(path: Path, top: Arc<Node>) -> impl Iterator<Item = (Path, Arc<Node>)> {
+pub(super) fn pre_order(path: Path, top: Node) -> impl Iterator<Item = (Path, Node)> {
     let mut cursor = Cursor::new(path, top);
     std::iter::from_fn(move || cursor.advance().inspect(|(path, node)| cursor.enter(path, node)))
 }
@@ -179,28 +181,28 @@ pub(super) fn pre_order(path: Path, top: Arc<Node>) -> impl Iterator<Item = (Pat
 #[derive(Default)]
 struct Cursor {
     /// The first node, until it has been visited.
-    top: Option<(Path, Arc<Node>)>,
+    top: Option<(Path, Node)>,
     /// The nodes whose children are being visited, outermost first.
     levels: Vec<Level>,
 }
 
 struct Level {
     path: Path,
-    node: Arc<Node>,
+    node: Node,
     /// The last child that was visited or is in `ahead`.
     last: Option<Path>,
-    ahead: VecDeque<(Path, Arc<Node>)>,
+    ahead: VecDeque<(Path, Node)>,
 }
 
 impl Level {
     /// One search of the parent finds this many children.
     const LOOKAHEAD: usize = 64;
 
-    fn new(path: Path, node: Arc<Node>, last: Option<Path>) -> Level {
+    fn new(path: Path, node: Node, last: Option<Path>) -> Level {
         Level { path, node, last, ahead: VecDeque::new() }
     }
 
-    fn next_child(&mut self) -> Option<(Path, Arc<Node>)> {
+    fn next_child(&mut self) -> Option<(Path, Node)> {
         if self.ahead.is_empty() {
             let from = self.last.as_ref().map_or(Bound::Unbounded, |last| Bound::Excluded(last.name()));
             self.ahead.extend(self.node.children(from).take(Level::LOOKAHEAD).map(|(name, child)| {
@@ -213,12 +215,12 @@ impl Level {
 }
 
 impl Cursor {
-    fn new(path: Path, top: Arc<Node>) -> Cursor {
+    fn new(path: Path, top: Node) -> Cursor {
         Cursor { top: Some((path, top)), levels: Vec::new() }
     }
 
     /// The next node. Its children are skipped unless it is then entered.
-    fn advance(&mut self) -> Option<(Path, Arc<Node>)> {
+    fn advance(&mut self) -> Option<(Path, Node)> {
         while let Some(level) = self.levels.last_mut() {
             if let Some(child) = level.next_child() {
                 return Some(child);
@@ -228,7 +230,7 @@ impl Cursor {
         self.top.take()
     }
 
-    fn enter(&mut self, path: &Path, node: &Arc<Node>) {
+    fn enter(&mut self, path: &Path, node: &Node) {
         if node.child_count() > 0 {
             self.levels.push(Level::new(path.clone(), node.clone(), None));
         }

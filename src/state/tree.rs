@@ -2,16 +2,14 @@
 //!
 //! The editing methods check no rule: they assume that the caller has found the edit possible.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use imbl::OrdSet;
 
 use super::{
     Caller,
-    node::{Node, NodeRecord, Tenure, Usage},
+    node::{Node, NodeRecord, Tenure},
 };
-use crate::model::{Acl, Error, Grant, Identity, Path, Perms, Zxid};
+use crate::model::{Acl, Error, Grant, Identity, Path, Perms, Zxid, segments};
 
 /// The parent of the other system nodes, under the name that ZooKeeper's clients expect.
 pub const SYSTEM_NODE: &str = "/zookeeper";
@@ -24,7 +22,7 @@ pub(super) const PERMANENT: [&str; 4] = ["/", SYSTEM_NODE, CONFIG_NODE, QUOTA_NO
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Tree {
-    root: Arc<Node>,
+    root: Node,
     ledger: Ledger,
 }
 
@@ -35,6 +33,8 @@ pub(super) struct Ledger {
     ephemerals: u64,
     /// The container and TTL nodes that have no children, by the time at which each is due.
     due: OrdSet<(i64, Path)>,
+    /// Whether the quota node has children, which every write would otherwise have to look up.
+    has_quotas: bool,
 }
 
 impl Ledger {
@@ -43,6 +43,9 @@ impl Ledger {
         self.ephemerals += u64::from(node.tenure().owner().is_some());
         if let Some(due_ms) = node.due_ms() {
             self.due.insert((due_ms, known(path)));
+        }
+        if path == QUOTA_NODE {
+            self.has_quotas = node.child_count() > 0;
         }
     }
 
@@ -80,32 +83,37 @@ impl Default for Tree {
 impl Tree {
     /// `ledger` has an entry for `root` and for every node below it.
     pub fn new(root: Node, ledger: Ledger) -> Tree {
-        Tree { root: Arc::new(root), ledger }
+        Tree { root, ledger }
     }
 
-    pub fn root(&self) -> &Arc<Node> {
+    pub fn root(&self) -> &Node {
         &self.root
     }
 
-    pub fn get(&self, path: &str) -> Option<&Arc<Node>> {
+    pub fn get(&self, path: &str) -> Option<&Node> {
         segments(path).try_fold(&self.root, |node, name| node.child(name))
     }
 
     /// The node at `path`, if it exists and grants `caller` any of `perms`.
-    pub fn permitted(&self, caller: &Caller, perms: Perms, path: &Path) -> Result<&Arc<Node>, Error> {
+    pub fn permitted(&self, caller: &Caller, perms: Perms, path: &Path) -> Result<&Node, Error> {
         let node = self.get(path.as_str()).ok_or_else(|| Error::NoNode(path.clone()))?;
         caller.require(perms, node.acl(), path.as_str())?;
         Ok(node)
     }
 
     /// One of the [`PERMANENT`] nodes.
-    pub fn permanent(&self, path: &str) -> &Arc<Node> {
+    pub fn permanent(&self, path: &str) -> &Node {
         self.get(path).expect("the system nodes always exist")
     }
 
     /// The parent of a node that exists; for the root, the root.
     pub fn parent(&self, path: &Path) -> &Node {
         split(path.as_str()).and_then(|(parent, _)| self.get(parent)).unwrap_or(&self.root)
+    }
+
+    /// The quota node, unless it is childless.
+    pub fn quotas(&self) -> Option<&Node> {
+        self.ledger.has_quotas.then(|| self.permanent(QUOTA_NODE))
     }
 
     pub fn digest(&self) -> u64 {
@@ -121,45 +129,38 @@ impl Tree {
         self.ledger.due.iter().take_while(move |(due_ms, _)| *due_ms <= time_ms).map(|(_, path)| path)
     }
 
-    /// Adds a node without children, and returns its parent.
-    pub fn insert(&mut self, path: &Path, node: Node) -> &Node {
+    /// Adds a node without children, and returns its parent's ACL.
+    pub fn insert(&mut self, path: &Path, node: Node) -> Acl {
         let (parent, name) = split(path.as_str()).expect("the root is never created");
         self.ledger.enter(path.as_str(), &node);
-        self.resize(parent, Usage::default(), node.usage(), |parent| parent.create_child(name, node))
+        self.edit(parent, |parent| {
+            parent.create_child(name, node);
+            parent.acl().clone()
+        })
     }
 
-    /// Removes `node`, which is at `path` and has no children, and returns its parent.
-    pub fn remove(&mut self, path: &Path, node: &Node, zxid: Zxid) -> &Node {
+    /// Removes `node`, which is at `path` and has no children, and returns its parent's ACL.
+    pub fn remove(&mut self, path: &Path, node: &Node, zxid: Zxid) -> Acl {
         let (parent, name) = split(path.as_str()).expect("the root is never deleted");
         self.ledger.withdraw(path.as_str(), node);
-        self.resize(parent, node.usage(), Usage::default(), |parent| parent.delete_child(name, zxid))
+        self.edit(parent, |parent| {
+            parent.delete_child(name, zxid);
+            parent.acl().clone()
+        })
     }
 
-    /// Edits a node in a way that leaves the size of its subtree as it was.
-    pub fn edit(&mut self, path: &str, edit: impl FnOnce(&mut Node)) -> &Node {
-        self.resize(path, Usage::default(), Usage::default(), edit)
+    pub fn edit<T>(&mut self, path: &str, edit: impl FnOnce(&mut Node) -> T) -> T {
+        self.edit_if_found(path, edit).expect("the node was checked to exist")
     }
 
-    /// Edits a node in a way that takes some part of its subtree from `old` to `new`. On the way
-    /// down, this copies whatever a clone of the tree still shares.
-    pub fn resize(&mut self, path: &str, old: Usage, new: Usage, edit: impl FnOnce(&mut Node)) -> &Node {
-        let node =
-            segments(path).fold(Arc::make_mut(&mut self.root), |node, name| node.descend(name, old, new));
-        self.ledger.withdraw(path, node);
-        edit(node);
-        self.ledger.enter(path, node);
-        node
+    pub fn edit_if_found<T>(&mut self, path: &str, edit: impl FnOnce(&mut Node) -> T) -> Option<T> {
+        self.root.edit(segments(path), |node| {
+            self.ledger.withdraw(path, node);
+            let result = edit(node);
+            self.ledger.enter(path, node);
+            result
+        })
     }
-}
-
-fn segments(path: &str) -> impl Iterator<Item = &str> {
-    let mut rest = path.strip_prefix('/').unwrap_or(path);
-    // A plain loop: on names this short, the searcher behind `split` costs more than it saves.
-    std::iter::from_fn(move || {
-        let (name, after) = rest.split_at(rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len()));
-        rest = after.get(1..).unwrap_or_default();
-        (!name.is_empty()).then_some(name)
-    })
 }
 
 /// A valid path's parent and name, without allocating. The root has neither.

@@ -6,7 +6,7 @@
 use super::{
     Change, MAX_SWEPT, State,
     limits::Implied,
-    node::{Node, NodeRecord, Tenure, Usage},
+    node::{Node, NodeRecord, Tenure},
     quota,
     session::Sessions,
     tree::Tree,
@@ -57,7 +57,7 @@ impl Writer<'_> {
         let record = NodeRecord::new(path, data, acl, tenure, self.zxid, self.time_ms);
         let node = Node::new(&record);
         let (NodeRecord { path, data, acl, .. }, stat) = (record, node.stat());
-        let parent_acl = self.tree.insert(&path, node).acl().clone();
+        let parent_acl = self.tree.insert(&path, node);
         if let Some(owned) = tenure.owner().and_then(|owner| self.sessions.ephemerals_mut(owner)) {
             owned.insert(path.clone());
         }
@@ -75,25 +75,30 @@ impl Writer<'_> {
     }
 
     /// Sets the data of a node that exists.
-    pub fn set_data(&mut self, path: Path, data: Data) -> Stat {
-        let old = self.tree.get(path.as_str()).map(|node| Usage::of(0, node.bytes()));
-        self.replace_data(path, old.expect("the node was checked to exist"), data)
+    pub fn set_data(&mut self, path: Path, data: Data) {
+        self.set_data_if(path, data, |_, _| Ok(())).expect("the node was checked to exist");
     }
 
-    /// Like [`Writer::set_data`], for a caller that already knows the size of the old data.
-    pub fn replace_data(&mut self, path: Path, old: Usage, data: Data) -> Stat {
+    /// Sets a node's data if it passes `check`. Finding the node is most of the cost of this, the
+    /// commonest write, so it is found only once.
+    pub fn set_data_if(
+        &mut self,
+        path: Path,
+        data: Data,
+        check: impl FnOnce(&Path, &Node) -> Result<(), Error>,
+    ) -> Result<Stat, Error> {
         let data = self.stored_data(&path, data);
-        let new = Usage::of(0, data.as_deref());
-        let node = self.tree.resize(path.as_str(), old, new, |node| {
+        let edited = self.tree.edit_if_found(path.as_str(), |node| {
+            check(&path, node)?;
             node.replace_data(path.as_str(), data.as_deref());
-            node.stamps.version = next_version(node.stamps.version);
-            (node.stamps.mzxid, node.stamps.mtime_ms) = (self.zxid, self.time_ms);
+            node.stamp(|stamps| {
+                stamps.version = next_version(stamps.version);
+                (stamps.mzxid, stamps.mtime_ms) = (self.zxid, self.time_ms);
+            });
+            Ok((node.stat(), node.acl().clone()))
         });
-        let (stat, acl) = (node.stat(), node.acl().clone());
-        let parent_acl = self.tree.parent(&path).acl().clone();
-        if old != new {
-            quota::refresh(self.tree, &path);
-        }
+        let (stat, acl) = edited.unwrap_or_else(|| Err(Error::NoNode(path.clone())))?;
+        quota::refresh(self.tree, &path);
         self.changes.push(Change {
             zxid: self.zxid,
             kind: EventKind::Changed,
@@ -101,24 +106,29 @@ impl Writer<'_> {
             data,
             stat,
             acl,
-            parent_acl,
+            parent_acl: Acl::default(),
         });
-        stat
+        Ok(stat)
     }
 
     /// Sets the ACL of a node that exists. No watch reports this.
     pub fn set_acl(&mut self, path: &Path, acl: Acl) -> Stat {
-        let node = self.tree.edit(path.as_str(), |node| {
+        self.tree.edit(path.as_str(), |node| {
             node.replace_acl(path.as_str(), acl);
-            node.stamps.aversion = next_version(node.stamps.aversion);
-        });
-        node.stat()
+            node.stamp(|stamps| stamps.aversion = next_version(stamps.aversion));
+            node.stat()
+        })
     }
 
     /// Deletes a node that exists and has no children.
     pub fn remove(&mut self, path: Path) {
         let node = self.tree.get(path.as_str()).expect("the node was checked to exist").clone();
-        let parent_acl = self.tree.remove(&path, &node, self.zxid).acl().clone();
+        self.remove_found(path, &node);
+    }
+
+    /// Like [`Writer::remove`], for a caller that has just looked the node up.
+    pub fn remove_found(&mut self, path: Path, node: &Node) {
+        let parent_acl = self.tree.remove(&path, node, self.zxid);
         if let Some(owned) = node.tenure().owner().and_then(|owner| self.sessions.ephemerals_mut(owner)) {
             owned.remove(&path);
         }

@@ -138,8 +138,12 @@ fn a_change_carries_the_acls_that_decide_who_hears_of_it() {
     let mut world = World::default();
     let (outer, inner) = ([("world:anyone", Perms(15))], [("world:anyone", Perms::WRITE)]);
     world.op(guarded("/a", &outer)).unwrap();
-    for op in [guarded("/a/b", &inner), set("/a/b", "x"), delete("/a/b")] {
+    // New data is no news about the parent.
+    let (parent, none) = (acl(&outer), Acl::default());
+    for (op, parent_acl) in
+        [(guarded("/a/b", &inner), &parent), (set("/a/b", "x"), &none), (delete("/a/b"), &parent)]
+    {
         world.op(op).unwrap();
-        assert_eq!((&world.changes[0].parent_acl, &world.changes[0].acl), (&acl(&outer), &acl(&inner)));
+        assert_eq!((&world.changes[0].parent_acl, &world.changes[0].acl), (parent_acl, &acl(&inner)));
     }
 }
