@@ -69,8 +69,10 @@ impl GrowingFile {
     /// More would make the one sync that includes it stand out from the rest.
     const MAX_PADDING_BYTES: u64 = 128 << 10;
 
+    /// Starts at the beginning of the file. What that already holds serves as the zeros do.
     pub fn create(path: PathBuf) -> Result<GrowingFile, Error> {
-        Ok(GrowingFile { file: OpenFile::open(path)?, end: 0, padded: 0 })
+        let file = OpenFile::open(path)?;
+        Ok(GrowingFile { padded: file.len()?, file, end: 0 })
     }
 
     pub fn end(&self) -> u64 {

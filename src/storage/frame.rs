@@ -47,6 +47,13 @@ impl Encoder {
         header[4..].copy_from_slice(&xxh3_64_with_seed(body, salt).to_le_bytes());
         &self.buffer
     }
+
+    /// The frame that was just finished, and a header of zeros, at which a reader stops. Whatever a
+    /// file held beyond there, users' values included, is then never looked at.
+    pub fn terminated(&mut self) -> &[u8] {
+        self.buffer.extend([0; HEADER_BYTES]);
+        &self.buffer
+    }
 }
 
 /// The body of the intact frame that starts `bytes`, and what follows it.

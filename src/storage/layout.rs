@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! dataDir/zabra/      manifest.a  snapshot.N
-//! dataLogDir/zabra/   manifest.b  log.N/  tip  ballast
+//! dataLogDir/zabra/   manifest.b  log.N/  tip  ballast  spare.N
 //! ```
 //!
 //! The two may be one directory. Snapshots and segments are numbered in the order they are made.
@@ -76,6 +76,11 @@ impl Layout {
 
     pub fn ballast(&self) -> PathBuf {
         self.log.join("ballast")
+    }
+
+    /// The places for the bulk files of purged segments, which wait there to be used again.
+    pub fn spares(&self) -> [PathBuf; 2] {
+        [1, 2].map(|number| self.log.join(format!("spare.{number}")))
     }
 
     /// Where a starting server copies each segment to read it.

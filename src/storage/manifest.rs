@@ -19,6 +19,7 @@ use super::{
     files::{self, OpenFile},
     frame,
     layout::Layout,
+    log::spare,
 };
 use crate::{
     model::{ClusterId, Epoch, Zxid},
@@ -231,7 +232,7 @@ impl Catalog {
             let kept = manifest.paths(&self.layout);
             dropped.retain(|path| !kept.contains(path));
         })?;
-        dropped.iter().try_for_each(|path| files::remove(path))
+        dropped.iter().try_for_each(|path| spare::keep(&self.layout, path).and_then(|()| files::remove(path)))
     }
 
     /// The snapshots and segments on the disk that the manifest does not name.

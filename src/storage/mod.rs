@@ -48,7 +48,7 @@ use self::{
     checkpoint::Checkpointer,
     fresh::Start,
     layout::Layout,
-    log::{Entry, SegmentWriter, tip::Tip},
+    log::{Entry, SegmentWriter, spare, tip::Tip},
     manifest::{Catalog, Manifest, Reason},
 };
 use crate::{
@@ -131,6 +131,8 @@ impl Storage {
             Catalog::new(layout, manifest)?
         };
         fresh::finish_moving_aside(&catalog)?;
+        // A crash can leave a file that was being moved under both names.
+        spare::discard(&catalog.layout)?;
         let mut manifest = catalog.view(Manifest::clone);
         let (recovered, state) =
             recovery::recover(&catalog.layout, &mut manifest, &catalog.layout.scratch())?;
@@ -277,6 +279,7 @@ impl Storage {
         if self.catalog.view(|it| it.snapshots.len() > 1 || it.segments_behind(it.snapshots[0].zxid) > 0) {
             self.catalog.update_and_purge(|manifest| manifest.keep_snapshots(1))?;
         }
+        spare::discard(&self.catalog.layout)?;
         if !self.checkpointer.can_afford(&self.catalog.layout, &image) {
             return Ok(());
         }

@@ -15,6 +15,7 @@
 //! prefix must be.
 
 mod reader;
+pub mod spare;
 pub mod tip;
 mod writer;
 

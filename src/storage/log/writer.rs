@@ -1,6 +1,6 @@
 //! Writes one segment. A segment is written by one run of the server, and never reopened.
 
-use super::{BULK_FILE, Content, DATABASE_FILE, EXTENT_BYTES, Entry, Record, open_database, salt};
+use super::{BULK_FILE, Content, DATABASE_FILE, EXTENT_BYTES, Entry, Record, open_database, salt, spare};
 use crate::{
     storage::{
         error::{Context, Error},
@@ -40,6 +40,7 @@ impl SegmentWriter {
         let directory = catalog.layout.segment(number);
         files::create_dir(&directory)?;
         let database_file = GrowingFile::create(directory.join(DATABASE_FILE))?;
+        spare::take(&catalog.layout, &directory)?;
         let bulk = GrowingFile::create(directory.join(BULK_FILE))?;
         let database = open_database(&directory, EXTENT_BYTES).cannot("create", &directory)?;
         let mut writer = SegmentWriter {
@@ -82,8 +83,9 @@ impl SegmentWriter {
         let inline = value.len() <= INLINE_BYTES;
         if !inline {
             let offset = self.bulk.end();
-            self.bulk.file.write_at(offset, value)?;
-            self.bulk.sync_through(offset + value.len() as u64)?;
+            let end = offset + value.len() as u64;
+            self.bulk.file.write_at(offset, self.encoder.terminated())?;
+            self.bulk.sync_through(end)?;
             value = self.encoder.push(&Record { number, content: Content::InBulk(offset) }).finish(salt);
         }
         self.database.insert(number.to_be_bytes(), value).cannot("write", self.database_file.file.path())?;

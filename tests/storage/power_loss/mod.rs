@@ -185,6 +185,20 @@ fn during_snapshots_purges_and_installs() -> Verdict {
 }
 
 #[test]
+fn while_a_bulk_file_is_used_again() -> Verdict {
+    let mut trial = Trial::started(Home::new().with_segment_bytes(2 * LARGE as u64));
+    let (mut spares, mut reuses) = (0, 0);
+    for batch in chain(zxid(1, 0), 1, 1..9, LARGE).chunks(1) {
+        trial.perform(appends(batch))?;
+        reuses += spares - named(&trial.home.log(), "spare.").len();
+        trial.perform(vec![snapshot(batch[0].last())])?;
+        spares = named(&trial.home.log(), "spare.").len();
+    }
+    assert!(reuses >= 2, "only {reuses} files were used again");
+    trial.restart()
+}
+
+#[test]
 fn after_a_kill_that_left_unsynced_bytes_readable() -> Verdict {
     let mut trial = Trial::started(Home::new());
     trial.kill_during(appends(&[batch(zxid(1, 0), zxid(1, 1), SMALL)]), 0)?;
