@@ -24,7 +24,7 @@ use self::{
     meter::Meter,
     nodes::Nodes,
 };
-use crate::{client::ClientTlsConfig, model};
+use crate::{model, tls::ClientPem};
 
 /// A protocol to send the work in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -46,7 +46,7 @@ pub struct Target {
     pub servers: Vec<String>,
     /// A user and a password.
     pub login: Option<(String, String)>,
-    pub tls: Option<ClientTlsConfig>,
+    pub tls: Option<ClientPem>,
 }
 
 /// One measurement. All its numbers but `value_bytes` are at least 1.

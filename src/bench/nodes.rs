@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Values are cut in turn from this much noise, so none recurs within a compressor's reach.
-const NOISE_BYTES: usize = 4 << 20;
+const NOISE_BYTES: usize = 256 << 10;
 
 /// A run's tree is `root`, then `trunk`, then the `keys`. New nodes go below the keys.
 pub struct Nodes {

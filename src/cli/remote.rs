@@ -5,8 +5,9 @@ use std::{fs, path::PathBuf, time::Duration};
 use super::{Failure, Result, exit, input, output::Out, signals::Signals};
 use crate::{
     bench,
-    client::{Admin, Certificate, Client, ClientTlsConfig, Options, TlsIdentity},
+    client::{Admin, Client, Options},
     model::Error,
+    tls::ClientPem,
 };
 
 /// How long to try to close a session whose servers have just failed us. It expires in any case.
@@ -76,7 +77,7 @@ impl Reach {
             options = options.login(user, password);
         }
         Ok(match self.tls()? {
-            Some(tls) => options.tls(tls),
+            Some(tls) => options.tls(tls.for_grpc()),
             None => options,
         })
     }
@@ -96,18 +97,19 @@ impl Reach {
         self.login.as_deref().map(|login| login.split_once(':').ok_or_else(malformed)).transpose()
     }
 
-    fn tls(&self) -> Result<Option<ClientTlsConfig>> {
+    fn tls(&self) -> Result<Option<ClientPem>> {
         let Some(authorities) = &self.tls_ca else {
             let meant_tls = self.tls_cert.is_some() || self.tls_key.is_some() || self.tls_name.is_some();
             return if meant_tls { Err(Failure::bad_input("TLS needs --tls-ca")) } else { Ok(None) };
         };
         let read = |path: &PathBuf| fs::read(path).map_err(Failure::file("read", path));
-        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(authorities)?));
-        if let Some(certificate) = &self.tls_cert {
-            let key = self.tls_key.as_ref().unwrap_or(certificate);
-            tls = tls.identity(TlsIdentity::from_pem(read(certificate)?, read(key)?));
-        }
-        Ok(Some(self.tls_name.iter().fold(tls, ClientTlsConfig::domain_name)))
+        let identity = match &self.tls_cert {
+            Some(certificate) => {
+                Some((read(certificate)?, read(self.tls_key.as_ref().unwrap_or(certificate))?))
+            }
+            None => None,
+        };
+        Ok(Some(ClientPem { authorities: read(authorities)?, identity, name: self.tls_name.clone() }))
     }
 }
 

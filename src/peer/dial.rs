@@ -5,7 +5,6 @@ use std::{error::Error, io, pin::Pin, sync::Arc, task, time::Duration};
 
 use futures_util::{StreamExt, stream::BoxStream};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -22,7 +21,7 @@ use super::{
     Context, Event, Failure, KEEPALIVE, Lanes, LinkChange, PATIENCE, WINDOW_BYTES, handshake,
     proto::{Frame, Lane, frame::Body, peer_client::PeerClient},
 };
-use crate::model::ServerId;
+use crate::{model::ServerId, tls::server_name};
 
 const LEAST_BACKOFF: Duration = Duration::from_millis(20);
 const MOST_BACKOFF: Duration = Duration::from_millis(500);
@@ -130,8 +129,7 @@ async fn connect(address: &str, context: &Context) -> Result<Channel, Failure> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     let Some(tls) = &context.tls else { return channel_over(socket).await };
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-    channel_over(tls.connector().connect(ServerName::try_from(host.to_owned())?, socket).await?).await
+    channel_over(tls.connector().connect(server_name(address)?, socket).await?).await
 }
 
 async fn channel_over(

@@ -1,5 +1,6 @@
 //! TLS from PEM files, for clients and for peers.
 
+mod client;
 mod subject;
 mod version1;
 
@@ -9,10 +10,11 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+pub use client::ClientPem;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{CertificateDer, InvalidDnsNameError, PrivateKeyDer, ServerName, pem::PemObject},
     server::WebPkiClientVerifier,
     sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
@@ -145,6 +147,12 @@ impl Contents {
         }
         Ok(Arc::new(CertifiedKey::new(chain, key).into()))
     }
+}
+
+/// The name that the certificate of the server at `host:port` must have.
+pub fn server_name(address: &str) -> Result<ServerName<'static>, InvalidDnsNameError> {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+    host.trim_matches(['[', ']']).to_owned().try_into()
 }
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is what tonic uses")]

@@ -28,7 +28,7 @@ impl Connection for Stream {
             options = options.login(user, password);
         }
         if let Some(tls) = &route.target.tls {
-            options = options.tls(tls.clone());
+            options = options.tls(tls.for_grpc());
         }
         let client = options.session_timeout(SESSION_TIMEOUT).connect().await?;
         let client = if route.local { client.local() } else { client };

@@ -209,11 +209,10 @@ impl Calls {
 
 /// It connects at its first call.
 pub fn channel(route: &Route, index: usize) -> Result<Channel> {
-    let (server, tls) = (route.server(index), route.target.tls.clone());
+    let (server, tls) = (route.server(index), &route.target.tls);
     let endpoint = match tls {
-        Some(tls) => {
-            Endpoint::from_shared(format!("https://{server}")).and_then(|plain| plain.tls_config(tls))
-        }
+        Some(tls) => Endpoint::from_shared(format!("https://{server}"))
+            .and_then(|plain| plain.tls_config(tls.for_grpc())),
         None => Endpoint::from_shared(format!("http://{server}")),
     };
     let endpoint =

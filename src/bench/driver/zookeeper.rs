@@ -3,12 +3,16 @@
 //! Servers echo a request's xid, so it carries the lane and the opcode, and nothing is remembered.
 
 use std::{
-    fmt, io,
+    fmt,
+    future::poll_fn,
+    io,
+    pin::{Pin, pin},
+    task::Poll,
     time::{Duration, Instant},
 };
 
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
@@ -19,6 +23,7 @@ use crate::{
     bench::{Error, Result, meter::Meter},
     jute::{self, Malformed, Reader, Writer},
     model::{self, Acl, Zxid},
+    tls::ClientPem,
 };
 
 const PING_XID: i32 = -2;
@@ -34,7 +39,7 @@ const READ_BYTES: usize = 16 << 10;
 const DELETING_AT_ONCE: usize = 1000;
 
 pub struct ZooKeeper {
-    socket: TcpStream,
+    socket: Box<dyn Socket>,
     session: Session,
     output: Writer,
     input: Vec<u8>,
@@ -44,6 +49,10 @@ pub struct ZooKeeper {
     events: usize,
     pinged: Instant,
 }
+
+trait Socket: AsyncRead + AsyncWrite + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Socket for S {}
 
 /// All zeros asks for a new one.
 #[derive(Clone, Copy, Default)]
@@ -168,11 +177,10 @@ impl Connection for ZooKeeper {
 
 impl ZooKeeper {
     async fn attach(route: &Route, index: usize, mut session: Session) -> Result<ZooKeeper> {
-        if route.target.tls.is_some() {
-            return Err(Error::Unsupported("TLS"));
-        }
         let server = route.server(index);
-        let greeting = timeout(CONNECT_TIMEOUT, greet(server, session)).await.map_err(io::Error::from);
+        let greeting = timeout(CONNECT_TIMEOUT, greet(server, route.target.tls.as_ref(), session))
+            .await
+            .map_err(io::Error::from);
         let (socket, greeting) =
             greeting.flatten().map_err(|error| lost(format_args!("{server}: {error}")))?;
         let mut greeting = Reader(&greeting);
@@ -209,18 +217,17 @@ impl ZooKeeper {
     async fn exchange(&mut self) -> Result {
         self.input.drain(..std::mem::take(&mut self.taken));
         self.input.reserve(READ_BYTES);
-        let (mut reader, mut writer) = self.socket.split();
-        loop {
-            tokio::select! {
-                biased;
-                written = writer.write(&self.output.0), if !self.output.0.is_empty() => {
-                    self.output.0.drain(..written.map_err(lost)?);
-                }
-                read = reader.read_buf(&mut self.input) => {
-                    return if read.map_err(lost)? == 0 { Err(lost("the server closed a connection")) } else { Ok(()) };
-                }
+        let read = poll_fn(|cx| {
+            let mut socket = Pin::new(&mut self.socket);
+            while !self.output.0.is_empty()
+                && let Poll::Ready(written) = socket.as_mut().poll_write(cx, &self.output.0)?
+            {
+                self.output.0.drain(..written);
             }
-        }
+            let _ = socket.as_mut().poll_flush(cx)?;
+            pin!(socket.read_buf(&mut self.input)).poll(cx)
+        });
+        if read.await.map_err(lost)? == 0 { Err(lost("the server closed a connection")) } else { Ok(()) }
     }
 
     /// The next reply to a request, if it has been read. Events before it are counted.
@@ -294,15 +301,24 @@ impl<'a> Reply<'a> {
 }
 
 /// Connects, and gives the body of the server's answer.
-async fn greet(server: &str, session: Session) -> io::Result<(TcpStream, [u8; 36])> {
-    let mut socket = TcpStream::connect(server).await?;
+async fn greet(
+    server: &str,
+    tls: Option<&ClientPem>,
+    session: Session,
+) -> io::Result<(Box<dyn Socket>, [u8; 36])> {
+    let socket = TcpStream::connect(server).await?;
     socket.set_nodelay(true)?;
+    let mut socket: Box<dyn Socket> = match tls {
+        Some(tls) => Box::new(tls.connect(server, socket).await?),
+        None => Box::new(socket),
+    };
     let mut request = Writer::default();
     request.frame(|frame| {
         frame.int(0).zxid(session.last_zxid).int(SESSION_TIMEOUT.as_millis() as i32);
         frame.long(session.id).buffer(Some(&session.password))
     });
     socket.write_all(&request.0).await?;
+    socket.flush().await?;
     let mut answer = [0; 40];
     socket.read_exact(&mut answer).await?;
     match answer.split_first_chunk() {

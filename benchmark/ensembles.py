@@ -1,0 +1,221 @@
+"""Servers of zabra, ZooKeeper and etcd, on loopback with their default settings."""
+
+import http.client
+import json
+import os
+import re
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from rows import DRIVERS
+
+CLIENT_PORT, PEER_PORT, ELECTION_PORT, SECURE_PORT = 21810, 21820, 21830, 21840
+PATIENCE_S = 300
+WARM_UP_S = 30
+
+
+class Failure(Exception):
+    """A row has no figure. The others are still measured."""
+
+
+def execute(command, timeout=PATIENCE_S):
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout)
+    if done.returncode != 0:
+        raise Failure(f"{' '.join(map(str, command))}: {done.stderr.strip()}")
+    return done.stdout
+
+
+def milliseconds(action):
+    start = time.monotonic()
+    action()
+    return {"value": (time.monotonic() - start) * 1000}
+
+
+class Ensemble:
+    """The servers of one system. They live for a `with` block."""
+
+    def __init__(self, options, directory, size=3):
+        self.options, self.directory, self.ids, self.processes = options, directory, range(1, size + 1), {}
+        self.settings = lambda server: {}
+
+    def __enter__(self):
+        for server in self.ids:
+            # Otherwise the load could go to somebody else's server.
+            socket.create_server((self.options.host, CLIENT_PORT + server)).close()
+        return self
+
+    def __exit__(self, *_):
+        self.kill(*self.processes)
+
+    def data(self, server):
+        return self.directory / f"data-{server}"
+
+    def addresses(self, servers=None, port=CLIENT_PORT):
+        return ",".join(f"{self.options.host}:{port + server}" for server in servers or self.ids)
+
+    def start(self, *servers, nodes=0):
+        """Starts them, and waits until all the servers serve at least this many nodes."""
+        for server in servers:
+            self.data(server).mkdir(parents=True, exist_ok=True)
+            with open(self.directory / f"{self.name}-{server}.log", "a") as log:
+                self.processes[server] = subprocess.Popen(self.command(server), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.wait_until("the servers to serve", lambda: all(self.serves(server, nodes) for server in self.ids))
+
+    def kill(self, *servers):
+        processes = [self.processes.pop(server) for server in servers]
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.wait()
+
+    def wait_until(self, what, condition):
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            if time.monotonic() > deadline or any(process.poll() is not None for process in self.processes.values()):
+                raise Failure(f"gave up waiting for {what}")
+            time.sleep(0.01)
+
+    def bench_command(self, column, arguments, servers=None):
+        # ZooKeeper's protocol has only local reads, and the Rust client is compared with that.
+        local = ["--local"] if column == "stream" else []
+        return [self.options.zabra, "--server", servers or self.addresses(), "--json", *local, "bench", "-d", DRIVERS[column], *arguments]
+
+    def bench(self, column, arguments, servers=None, timeout=PATIENCE_S):
+        return json.loads(execute(self.bench_command(column, arguments, servers), timeout))
+
+    def warm_up(self, more=(), servers=None):
+        each_ms = 50 if self.options.quick else WARM_UP_S * 1000 // len(self.warming)
+        execute(self.bench_command(self.name, [*self.warming, *more, "-t", f"{each_ms}ms", "-w", "0s", "-k", "1000", "-s", "10"], servers))
+
+
+class Zab(Ensemble):
+    """zabra and ZooKeeper take the same configuration, and answer the same `srvr`."""
+
+    warming = "create-delete transactions recursive-watch lock sessions acl list reads mixed writes".split()
+
+    def config(self, server):
+        host, data = self.options.host, self.data(server)
+        (data / "myid").write_text(f"{server}\n")
+        settings = {
+            "dataDir": data, "clientPort": CLIENT_PORT + server, "clientPortAddress": host, "maxClientCnxns": 0,
+            "tickTime": 2000, "initLimit": 10, "syncLimit": 5, "admin.enableServer": "false",
+            **{f"server.{member}": f"{host}:{PEER_PORT + member}:{ELECTION_PORT + member}" for member in self.ids},
+            **self.settings(server),
+        }
+        file = self.directory / f"zoo-{server}.cfg"
+        file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        return file
+
+    def word(self, server, word):
+        try:
+            with socket.create_connection((self.options.host, CLIENT_PORT + server), timeout=5) as connection:
+                connection.sendall(word)
+                return dict(re.findall(r"^(.+?)(?:: |\t)(.*)$", connection.makefile().read(), re.MULTILINE))
+        except OSError:
+            return {}
+
+    def srvr(self, server):
+        return self.word(server, b"srvr")
+
+    def serves(self, server, nodes):
+        answer = self.srvr(server)
+        return answer.get("Mode") in ("leader", "follower") and int(answer["Node count"]) >= nodes
+
+    def roles(self):
+        """The leader, and the others."""
+        leaders = [server for server in self.ids if self.srvr(server).get("Mode") == "leader"]
+        if len(leaders) != 1:
+            raise Failure("no one server leads")
+        return leaders[0], [server for server in self.ids if server not in leaders]
+
+    def zxid(self, server):
+        return int(self.srvr(server).get("Zxid", "0"), 16)
+
+    def resident_megabytes(self):
+        """Of the largest server."""
+        statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in self.processes.values())
+        return max(int(re.search(r"VmRSS:\s*(\d+)", status)[1]) for status in statuses) * 1024 / 1e6
+
+
+class Zabra(Zab):
+    name, columns = "zabra", ["zabra", "stream", "unary"]
+    password = os.urandom(16).hex()
+
+    def __init__(self, options, directory, size=3):
+        super().__init__(options, directory, size)
+        self.digest = execute([options.zabra, "digest", f"admin:{self.password}"]).strip()
+
+    def command(self, server):
+        return [self.options.zabra, "serve", "--config", self.config(server), "--set", f"superDigest={self.digest}"]
+
+    def read_one_node(self):
+        execute([self.options.zabra, "--server", self.addresses(), "get", "/zookeeper"])
+
+
+class ZooKeeper(Zab):
+    name, columns = "zookeeper", ["zookeeper"]
+    package, program = "zookeeper", Path("/usr/share/java/zookeeper.jar")
+    java = ["java", "-cp", f"{program}:/usr/share/java/slf4j-nop.jar"]
+
+    def command(self, server):
+        return [*self.java, "org.apache.zookeeper.server.quorum.QuorumPeerMain", self.config(server)]
+
+    def read_one_node(self):
+        execute([*self.java, "org.apache.zookeeper.ZooKeeperMain", "-server", self.addresses(), "get", "/zookeeper"])
+
+
+class Etcd(Ensemble):
+    name, columns, warming = "etcd", ["etcd"], ["mixed"]
+    package, program = "etcd-server", Path("/usr/bin/etcd")
+
+    def command(self, server):
+        client, peer = (f"http://{self.addresses([server], port)}" for port in (CLIENT_PORT, PEER_PORT))
+        cluster = ",".join(f"e{member}=http://{self.addresses([member], PEER_PORT)}" for member in self.ids)
+        return [
+            self.program, "--name", f"e{server}", "--data-dir", self.data(server) / "etcd", "--initial-cluster", cluster,
+            "--listen-client-urls", client, "--advertise-client-urls", client,
+            "--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--logger", "zap", "--log-level", "error",
+        ]
+
+    def serves(self, server, _nodes):
+        connection = http.client.HTTPConnection(self.options.host, CLIENT_PORT + server, timeout=5)
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
+
+SYSTEMS = {system.name: system for system in (Zabra, ZooKeeper, Etcd)}
+
+
+def add_options(parser):
+    """Those that every ensemble needs."""
+    parser.add_argument("zabra", type=lambda path: Path(path).resolve(), help="the zabra binary")
+    parser.add_argument("--quick", action="store_true", help="short, small, cold runs, which show only that it all works")
+    parser.add_argument("--directory", default="/var/tmp", help="for the servers' data, on a real disk; by default %(default)s")
+    parser.add_argument("--host", default="127.0.0.1", help=f"the loopback address, whose ports {CLIENT_PORT}-{SECURE_PORT + 5} are used")
+
+
+def prepare(parser):
+    """Gives the options, and readies this process to start servers."""
+    options = parser.parse_args()
+    if not options.zabra.is_file():
+        parser.error(f"{options.zabra} does not exist; `cargo build --release` makes it")
+    if not re.fullmatch(r"127(\.\d+){3}", options.host):
+        parser.error("--host must be in 127.0.0.0/8")
+    # Every system runs with its defaults.
+    for name in [name for name in os.environ if name.startswith(("ZABRA_", "ETCD_"))]:
+        del os.environ[name]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # Leaving by an exception ends the servers.
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    return options
