@@ -3,6 +3,7 @@
 //!
 //! `ZAB_CRASH_AT` names the point. Those within a proposal wait for a write that contains
 //! `crash-here`. Where a point has one follower, it is the first that the proposal is sent to.
+//! The point `long-step` crashes nothing, and holds the leader for three seconds.
 
 use std::{
     env,
@@ -33,6 +34,8 @@ enum Point {
     Sync,
     /// Part of a snapshot has been sent.
     Snapshot,
+    /// The leader has just proposed the write.
+    LongStep,
 }
 
 fn point() -> Option<Point> {
@@ -44,6 +47,7 @@ fn point() -> Option<Point> {
         "discovery" => Point::Discovery,
         "sync" => Point::Sync,
         "snapshot" => Point::Snapshot,
+        "long-step" => Point::LongStep,
         other => panic!("ZAB_CRASH_AT names no crash point: {other}"),
     })
 }
@@ -128,6 +132,10 @@ impl Trap {
                     Body::Writes(writes) => writes.framed.windows(MARKER.len()).any(|bytes| bytes == MARKER),
                     Body::Membership(_) => point == Point::Sync,
                 };
+                if is_target && point == Point::LongStep {
+                    std::thread::sleep(std::time::Duration::from_secs(3));
+                    return true;
+                }
                 self.batch = self.batch.or(is_target.then_some((batch.last(), *ticket)));
             }
             Effect::Output { .. } => return self.batch.is_none(),

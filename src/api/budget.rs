@@ -27,7 +27,7 @@ pub const SMALL_BYTES: usize = 64 << 10;
 /// The room for large requests that are arriving or waiting for their turn.
 const ROOM_BYTES: usize = 64 << 20;
 /// The large requests that the node works on at once. A larger one goes alone.
-const TURN_BYTES: usize = 2 << 20;
+const TURN_BYTES: usize = 1 << 20;
 /// A turn lapses after this, since a client that does not read its replies would never end it.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// While others wait for room, a sender must deliver one such part of its request in each period.

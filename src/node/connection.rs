@@ -13,7 +13,7 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{Node, handle::Input};
+use super::{Node, clients::Client, handle::Input};
 use crate::{
     model::{Error, Zxid},
     replica::{Call, ConnectionId, Output, Reply, Request, Subscription},
@@ -72,7 +72,7 @@ impl Connection {
     pub(super) fn open(node: Node, id: ConnectionId, caller: Caller) -> Connection {
         let (sender, outputs) = mpsc::unbounded_channel();
         let traffic = Arc::<Traffic>::default();
-        node.send(Input::Open { id, caller, outputs: sender, traffic: traffic.clone() });
+        node.send(Input::Open { id, caller, client: Client { outputs: sender, traffic: traffic.clone() } });
         let unanswered = VecDeque::new();
         Connection {
             id,

@@ -6,14 +6,15 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use rustc_hash::FxHashMap;
 use tokio::{
     sync::{mpsc, watch},
+    task::yield_now,
     time::{MissedTickBehavior, interval},
 };
 
 use super::{
-    Election, Error, Inspection, Node, Traffic,
+    Election, Error, Inspection, Node,
+    clients::Clients,
     connection::Delivery,
     disk::{Disk, Report, Work},
     handle::Input,
@@ -21,9 +22,9 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{self, Role, Status},
+    model::{Role, Status},
     peer::{self, Network, Source},
-    replica::{BACKLOG_BYTES, ConnectionId, Effect, Halt, Output, Replica},
+    replica::{Effect, Halt, Replica},
     zab::Transition,
 };
 
@@ -47,17 +48,12 @@ pub(super) struct Driver<'a> {
     replica: Replica,
     disk: Disk,
     born: Instant,
-    clients: FxHashMap<ConnectionId, Client>,
+    clients: Clients,
     status_due: Instant,
     /// Once asked to stop: when to stop waiting for a handover and for requests in flight.
     stop_by: Option<Instant>,
     #[cfg(debug_assertions)]
     trap: crate::crash::Trap,
-}
-
-struct Client {
-    outputs: mpsc::UnboundedSender<Delivery>,
-    traffic: Arc<Traffic>,
 }
 
 enum End {
@@ -73,7 +69,7 @@ impl<'a> Driver<'a> {
             around,
             replica,
             born,
-            clients: FxHashMap::default(),
+            clients: Clients::default(),
             status_due: Instant::now(),
             stop_by: None,
             #[cfg(debug_assertions)]
@@ -82,6 +78,7 @@ impl<'a> Driver<'a> {
     }
 
     pub async fn run(mut self) -> Result<(), Error> {
+        let pulse = self.around.network.pulse().map_err(Error::Network)?;
         let mut ticks = interval(self.around.config.heartbeat / TICKS_IN_A_HEARTBEAT);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut inputs = Vec::with_capacity(INPUTS_AT_ONCE);
@@ -94,9 +91,11 @@ impl<'a> Driver<'a> {
             if let Err(end) = self.step(&mut inputs) {
                 break end;
             }
+            pulse.step();
             // What this step produced should be on the wire before the next begins.
-            tokio::task::yield_now().await;
+            yield_now().await;
         };
+        drop(pulse);
         self.around.status.send_modify(|status| status.ready = false);
         drop(self.clients);
         self.disk.close().await?;
@@ -115,6 +114,9 @@ impl<'a> Driver<'a> {
     fn step(&mut self, inputs: &mut Vec<Input>) -> Result<(), End> {
         self.tell_the_time();
         inputs.drain(..).try_for_each(|input| self.take(input))?;
+        let urgent = self.replica.dispatch();
+        self.carry_out(urgent)?;
+        self.replica.absorb();
         // A session's lease is judged by this reading, so it must not be an old one.
         let now = self.tell_the_time();
         let is_done = self.stop_by.is_some_and(|deadline| now >= deadline || self.replica.may_stop());
@@ -136,15 +138,15 @@ impl<'a> Driver<'a> {
 
     fn take(&mut self, input: Input) -> Result<(), End> {
         match input {
-            Input::Open { id, caller, outputs, traffic } => {
-                self.clients.insert(id, Client { outputs, traffic });
+            Input::Open { id, caller, client } => {
+                self.clients.insert(id, client);
                 self.replica.open(id, caller);
             }
             Input::Requests { id, requests } if self.stop_by.is_none() => self.replica.submit(id, requests),
             // They are never looked at, and their connection closes when the server stops.
             Input::Requests { .. } => {}
             Input::Close(id) => {
-                self.clients.remove(&id);
+                self.clients.remove(id);
                 self.replica.close(id);
             }
             Input::Inspect(reply) => {
@@ -205,7 +207,9 @@ impl<'a> Driver<'a> {
                     work.ticket = ticket.or(work.ticket);
                 }
                 Effect::Output { to, outputs, event_bytes } => {
-                    self.deliver(to, Delivery { outputs, event_bytes })
+                    if !self.clients.deliver(to, Delivery { outputs, event_bytes }) {
+                        self.replica.close(to);
+                    }
                 }
                 Effect::Roster(roster) => {
                     if !roster.keys().eq(self.around.config.roster.keys()) {
@@ -223,17 +227,6 @@ impl<'a> Driver<'a> {
         }
         self.disk.submit(work);
         Ok(())
-    }
-
-    fn deliver(&mut self, to: ConnectionId, mut delivery: Delivery) {
-        let Some(client) = self.clients.get(&to) else { return };
-        // Only what was already waiting counts, so that one huge write cuts off no prompt reader.
-        if delivery.event_bytes > 0 && client.traffic.backlog_bytes.load(Relaxed) > BACKLOG_BYTES {
-            delivery = Delivery { outputs: vec![Output::Closed(model::Error::TooSlow)], event_bytes: 0 };
-            self.replica.close(to);
-        }
-        client.traffic.backlog_bytes.fetch_add(delivery.event_bytes, Relaxed);
-        let _ = client.outputs.send(delivery);
     }
 
     fn record(&mut self, Transition { role, round, candidate, reason }: Transition) {

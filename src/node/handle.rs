@@ -11,7 +11,7 @@ use std::{
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{Connection, Metrics, Traffic, connection::Delivery, disk};
+use super::{Connection, Metrics, clients::Client, disk};
 use crate::{
     model::{Epoch, Error, Role, ServerId, Status},
     peer,
@@ -38,8 +38,7 @@ pub(super) enum Input {
     Open {
         id: ConnectionId,
         caller: Caller,
-        outputs: mpsc::UnboundedSender<Delivery>,
-        traffic: Arc<Traffic>,
+        client: Client,
     },
     Requests {
         id: ConnectionId,

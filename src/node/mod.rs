@@ -3,6 +3,7 @@
 //! One task (`driver`) owns the replica. Connections, peers and the disk thread (`disk`) all feed
 //! one queue; the task takes all that is waiting, flushes once, and carries out the effects.
 
+mod clients;
 mod connection;
 mod disk;
 mod driver;
@@ -128,5 +129,7 @@ fn settings(config: &Config) -> replica::Settings {
         sweep_interval: config.sweep_interval,
         snapshot_log_bytes: config.snapshot_log_bytes,
         watch_history_bytes: config.watch_history_bytes,
+        waiting_write_bytes: 256 << 20,
+        waiting_events: 4_000_000,
     }
 }

@@ -107,8 +107,10 @@ impl Callee {
         })?;
         self.proved.notify_one();
         let peer = ServerId(hello.from);
-        if hello.lane() == Lane::Snapshot {
-            return transfer::receive(peer, incoming, context).await;
+        match hello.lane() {
+            Lane::Snapshot => return transfer::receive(peer, incoming, context).await,
+            Lane::Pulse => return relay(peer, incoming, context).await,
+            Lane::Control | Lane::Log => {}
         }
         context.addresses.set(peer, Source::Greeting, hello.address);
         (context.report)(Event::Link(peer, LinkChange::Greeted));

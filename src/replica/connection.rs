@@ -24,6 +24,8 @@ pub(super) struct Connections {
     by_id: BTreeMap<ConnectionId, Box<Connection>>,
     /// Those that may have output.
     awake: Vec<ConnectionId>,
+    /// No fewer than the events that they hold.
+    events: usize,
 }
 
 pub(super) struct Connection {
@@ -32,6 +34,7 @@ pub(super) struct Connection {
     pub watching: Watching,
     queue: VecDeque<Queued>,
     outputs: Vec<Output>,
+    events: usize,
     event_bytes: u64,
     is_awake: bool,
 }
@@ -57,6 +60,7 @@ impl Connections {
             watching: Watching::default(),
             queue: VecDeque::new(),
             outputs: Vec::new(),
+            events: 0,
             event_bytes: 0,
             is_awake: false,
         };
@@ -106,6 +110,7 @@ impl Connection {
     }
 
     pub fn count_event(&mut self, bytes: u64) {
+        self.events += 1;
         self.event_bytes += bytes;
     }
 }
@@ -119,6 +124,12 @@ impl Replica {
         }
         for Request { tag, call } in requests {
             let call = match call {
+                // Refusing just this one would let the connection's later writes overtake it.
+                Call::Write { .. } if self.outbox.bytes() >= self.settings.waiting_write_bytes => {
+                    let limit = self.settings.waiting_write_bytes;
+                    let cause = format!("this server is at its limit of {limit} bytes of writes in flight");
+                    return self.disconnect(id, Error::Unavailable(cause));
+                }
                 Call::Write { command, retry } => match self.take_write(id, tag, command, retry) {
                     Ok(()) => continue,
                     Err(error) => Call::Refuse(error),
@@ -232,7 +243,7 @@ impl Replica {
         let Some(mut connection) = self.connections.remove(id) else { return };
         self.release(id, &connection);
         if !keep_output {
-            connection.outputs.clear();
+            connection.outputs = Vec::new();
         }
         connection.outputs.push(Output::Closed(error));
         self.effects.push(Effect::Output { to: id, outputs: connection.outputs, event_bytes: 0 });
@@ -243,6 +254,24 @@ impl Replica {
         self.watches.forget(id, &connection.watching);
         if let Some(session) = connection.session {
             self.leases.detach(session.id, id);
+        }
+    }
+
+    /// Notes that up to `fired` more events are waiting. If that makes too many, cuts off the
+    /// connections that hold the most, so that the rest can have all of theirs.
+    pub(super) fn limit_events(&mut self, fired: usize) {
+        self.connections.events += fired;
+        if self.connections.events <= self.settings.waiting_events {
+            return;
+        }
+        let mut holders: Vec<_> = self.connections.iter().map(|(id, it)| (it.events, id)).collect();
+        holders.sort_unstable();
+        self.connections.events = holders.iter().map(|(events, _)| events).sum();
+        while self.connections.events > self.settings.waiting_events / 8 * 7
+            && let Some((events, id)) = holders.pop()
+        {
+            self.connections.events -= events;
+            self.hang_up(id, Error::TooSlow, false);
         }
     }
 
@@ -258,7 +287,7 @@ impl Replica {
             let event_bytes = connection.event_bytes;
             if self.may_speak(id) {
                 let connection = self.connections.by_id.get_mut(&id).expect("it was just there");
-                connection.event_bytes = 0;
+                (connection.events, connection.event_bytes) = (0, 0);
                 self.effects.push(Effect::Output {
                     to: id,
                     outputs: std::mem::take(&mut connection.outputs),

@@ -55,6 +55,12 @@ pub struct Settings {
     /// The least log between two snapshots. A large state waits for about its own size in log.
     pub snapshot_log_bytes: u64,
     pub watch_history_bytes: usize,
+    /// The most that the writes which are taken and not yet applied may hold. Each connection's share
+    /// keeps them far below it, unless clients hang up on their writes and send more.
+    pub waiting_write_bytes: usize,
+    /// The most events that wait for one flush, over all connections. One write can fire any number,
+    /// if it changes many nodes under many watchers.
+    pub waiting_events: usize,
 }
 
 /// The largest write, encoded: the largest value, and room for its path, ACL and caller.
@@ -213,6 +219,25 @@ impl Replica {
         self.zab.mark_committed();
     }
 
+    /// The first part of a flush, if the caller wants it sooner: the messages and disk tasks that
+    /// the input calls for. The disk can then work while this server applies what has been
+    /// committed. No input may come between this and the flush.
+    pub fn dispatch(&mut self) -> Vec<Effect> {
+        if !self.halted {
+            self.send_to_leader();
+            self.zab.flush(self.wall_ms);
+            let outgoing = self.zab.take_outgoing().collect();
+            self.carry_out(outgoing);
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// The second part, which alone may take long: applies what has been committed.
+    pub fn absorb(&mut self) {
+        let effects = self.zab.take_effects();
+        self.carry_out(effects);
+    }
+
     /// Acts on all the input since the last call. Call it several times in a heartbeat even if
     /// there is none.
     pub fn flush(&mut self) -> Vec<Effect> {
@@ -251,8 +276,8 @@ impl Replica {
     }
 
     /// Carries out the protocol's effects, or passes them on.
-    fn absorb(&mut self) {
-        for effect in self.zab.take_effects() {
+    fn carry_out(&mut self, effects: Vec<zab::Effect>) {
+        for effect in effects {
             match effect {
                 _ if self.halted => return,
                 zab::Effect::Send { to, message } => self.effects.push(Effect::Send { to, message }),

@@ -20,6 +20,7 @@ pub(super) struct Outbox {
     /// The oldest waiting write's origin.
     front: Origin,
     waiting: VecDeque<Waiting>,
+    waiting_bytes: usize,
     /// How many of them were sent on the present stream, and their size.
     sent: usize,
     sent_bytes: usize,
@@ -36,7 +37,15 @@ struct Waiting {
 impl Outbox {
     pub fn new(server: ServerId, boot: u64) -> Outbox {
         let front = Origin { server, boot, number: 0 };
-        Outbox { front, waiting: VecDeque::new(), sent: 0, sent_bytes: 0, exposed: 0, scratch: Vec::new() }
+        Outbox {
+            front,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            sent: 0,
+            sent_bytes: 0,
+            exposed: 0,
+            scratch: Vec::new(),
+        }
     }
 
     /// Numbers a write, unless it is too large. After this nothing may refuse it but `apply`.
@@ -48,8 +57,13 @@ impl Outbox {
             self.scratch = Vec::new();
             return Err(Error::over_limit("the size of the write in bytes", max_bytes));
         }
+        self.waiting_bytes += self.scratch.len();
         self.waiting.push_back(Waiting { connection, payload: self.scratch[..].into() });
         Ok(())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.waiting_bytes
     }
 
     pub fn has_sendable(&self) -> bool {
@@ -86,6 +100,7 @@ impl Outbox {
     pub fn pop(&mut self) -> ConnectionId {
         let write = self.waiting.pop_front().expect("a write is waiting");
         self.front.number += 1;
+        self.waiting_bytes -= write.payload.len();
         self.exposed = self.exposed.saturating_sub(1);
         if self.sent > 0 {
             self.sent -= 1;
@@ -98,6 +113,7 @@ impl Outbox {
     /// afresh, so that later writes do not wait for these.
     pub fn abandon(&mut self) -> Vec<(ConnectionId, Error)> {
         let exposed = self.exposed;
+        self.waiting_bytes = 0;
         let error = |index| if index < exposed { Error::OutcomeUnknown } else { Error::NoQuorum };
         let failed =
             self.waiting.drain(..).enumerate().map(|(index, write)| (write.connection, error(index)));

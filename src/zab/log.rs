@@ -139,8 +139,13 @@ impl Log {
         Some(shared.unwrap_or(other.committed)).filter(|&point| self.continues_from(point))
     }
 
+    /// Nearly every question is about the last few batches.
     fn index_after(&self, zxid: Zxid) -> usize {
-        self.held.partition_point(|held| held.batch.last() <= zxid)
+        let is_before = |held: &Held| held.batch.last() <= zxid;
+        match self.held.iter().rev().take(8).position(is_before) {
+            Some(later) => self.held.len() - later,
+            None => self.held.partition_point(is_before),
+        }
     }
 
     /// The zxid and the offset just before the batch at `index`.

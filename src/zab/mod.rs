@@ -110,6 +110,15 @@ impl Zab {
                 core.hear(from, *vote, settled);
                 Ok(())
             }
+            (state, Message::Busy) => {
+                core.peers.excuse(from, core.now);
+                match state {
+                    State::Leading(leader) => leader.excuse(from, core.now),
+                    State::Following(follower) => follower.excuse(from, core.now),
+                    State::Looking(_) => {}
+                }
+                Ok(())
+            }
             (State::Leading(leader), Message::ToLeader(stream, message)) => {
                 leader.receive(core, from, stream, message)
             }
@@ -241,6 +250,11 @@ impl Zab {
     /// What must be done as a result of the calls so far, in order.
     pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.core.effects)
+    }
+
+    /// Only the messages and disk tasks among the effects. None of them depends on the others.
+    pub fn take_outgoing(&mut self) -> impl Iterator<Item = Effect> {
+        self.core.effects.extract_if(.., |effect| matches!(effect, Effect::Send { .. } | Effect::Store(..)))
     }
 
     fn flush_role(&mut self) -> Step {

@@ -1,5 +1,7 @@
 //! Ensembles of each size, restarts, catching up, and what the disk comes to hold.
 
+use std::time::{Duration, Instant};
+
 use zabra::model::{Health, Role};
 
 use crate::harness::{Ensemble, eventually, size_of_tree};
@@ -87,4 +89,17 @@ async fn a_follower_with_a_lower_limit_on_values_takes_the_leaders_largest() {
     let client = ensemble.options(&[leader]).connect().await.unwrap();
     client.create("/largest", vec![7; LARGEST]).await.unwrap();
     assert!(ensemble.converged().await.data_bytes >= LARGEST as u64);
+}
+
+#[tokio::test]
+async fn a_step_that_outlasts_the_leader_timeout_causes_no_election() {
+    let mut ensemble = Ensemble::new(3);
+    ensemble.set("leaderTimeoutMs", 2000);
+    ensemble.ids().into_iter().for_each(|id| ensemble.start_with_env(id, &[("ZAB_CRASH_AT", "long-step")]));
+    let epoch = ensemble.converged().await.epoch;
+    let client = ensemble.client().await;
+    let started = Instant::now();
+    client.create("/slow", "crash-here").await.unwrap();
+    assert!(started.elapsed() >= Duration::from_secs(3), "the leader was not held");
+    assert_eq!(ensemble.converged().await.epoch, epoch);
 }

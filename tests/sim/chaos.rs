@@ -127,6 +127,7 @@ impl Chaos {
             14 => world.cut_one_way(other, victim),
             15 => world.break_link(victim, other),
             16 => world.break_link(other, victim),
+            17 if world.rng.u8(..3) == 0 => world.set_busy(victim),
             17 => world.set_frozen(victim, true),
             18 => world.set_disk_hung(victim, true),
             19 => world.transfer_leadership(any, Some(other)),

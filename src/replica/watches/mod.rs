@@ -173,7 +173,7 @@ impl Replica {
             for change in changes.iter() {
                 let watchers = self.watches.reaching(&change.path);
                 self.fire_notices(change, &watchers);
-                for (Watcher { connection, sort, .. }, _) in watchers {
+                for &(Watcher { connection, sort, .. }, _) in &watchers {
                     match sort {
                         Sort::Feed(id) if self.feed(connection, id, change) => {
                             fired_once.push((connection, id))
@@ -184,6 +184,7 @@ impl Replica {
                         _ => {}
                     }
                 }
+                self.limit_events(watchers.len());
             }
             fired_once.into_iter().for_each(|(connection, id)| self.retire_if_over(connection, id));
             lost_tickets.into_iter().for_each(|(connection, id)| self.report_lost_ticket(connection, id));

@@ -121,12 +121,15 @@ impl Replica {
         let Some(found) = self.connections.wake(connection) else { return };
         let Some(feed) = found.watching.feeds.get(&id) else { return };
         let (through, top) = (feed.through, feed.path().clone());
+        let mut replayed = 0;
         for change in self.history.after(through, top.as_str()) {
             if found.watching.feeds[&id].covers(&change.path) {
                 offer(found, id, &change);
+                replayed += 1;
             }
         }
         self.retire_if_over(connection, id);
+        self.limit_events(replayed);
     }
 
     /// Tells quiet subscribers how far they have got, before that place leaves the history.

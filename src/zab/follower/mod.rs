@@ -81,6 +81,12 @@ impl Follower {
         Ok(())
     }
 
+    pub fn excuse(&mut self, peer: ServerId, now: Time) {
+        if peer == self.leader.id {
+            self.heard_at = now;
+        }
+    }
+
     pub fn flush(&mut self, core: &mut Core) -> Step {
         let leader = self.leader.id;
         let vote = core.peers.vote(leader).filter(|_| !core.has_timed_out(self.heard_at));

@@ -1,5 +1,7 @@
 //! Broadcast on the leader: number writes, stream them in batches, and commit by majority.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use super::{Cursor, Leader, Phase, Stage};
@@ -8,9 +10,10 @@ use crate::{
     zab::{BATCH_BYTES, Batch, Body, Downstream, Effect, Payloads, Reason, core::Core, log::Log},
 };
 
-/// While this many batches await their commit, further writes gather into one. No timer is
-/// involved, so a lone write never waits.
-const PIPELINE_DEPTH: usize = 4;
+/// While a batch awaits its commit, further writes gather into one, which then shares its syncs and
+/// messages. Where commits are slow, as over a long distance, batches overlap at about this interval.
+/// A lone write never waits.
+const GATHERING: Duration = Duration::from_millis(2);
 
 /// The most that a learner is sent beyond its last ack, which bounds the queues on the way to it.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -57,7 +60,8 @@ impl Leader {
     }
 
     pub(super) fn seal_if_due(&mut self, core: &mut Core) {
-        if core.log.after(core.log.committed()).len() < PIPELINE_DEPTH || self.open.bytes >= BATCH_BYTES / 4 {
+        let is_idle = core.log.committed() == core.log.last();
+        if is_idle || core.now >= self.sealed_at + GATHERING || self.open.bytes >= BATCH_BYTES / 4 {
             self.seal(core);
         }
     }
@@ -69,6 +73,7 @@ impl Leader {
             1 => parts.swap_remove(0),
             _ => parts.concat().into(),
         };
+        self.sealed_at = core.now;
         append(core, Body::Writes(Payloads { count, framed }));
     }
 

@@ -28,6 +28,12 @@ struct Question {
     round: u64,
 }
 
+impl Rounds {
+    pub fn next(&self) -> u64 {
+        self.sent + 1
+    }
+}
+
 impl Leader {
     pub fn ask(&mut self, core: &mut Core, asker: Option<(ServerId, StreamId)>, id: u64, note: Bytes) {
         if !self.is_established() {
@@ -38,7 +44,7 @@ impl Leader {
             zxid = self.last_proposed(core);
             core.effects.push(Effect::Note(note));
         }
-        self.rounds.questions.push(Question { asker, id, zxid, round: self.rounds.sent + 1 });
+        self.rounds.questions.push(Question { asker, id, zxid, round: self.rounds.next() });
     }
 
     pub(super) fn confirm(&mut self, core: &mut Core) {

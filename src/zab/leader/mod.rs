@@ -9,7 +9,7 @@ mod sync;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use self::{broadcast::OpenBatch, confirm::Rounds, discovery::Promises, handover::Handover};
+use self::{broadcast::OpenBatch, confirm::Rounds, discovery::Promises, handover::Handover, reconfig::Goal};
 use super::{DiskId, Downstream, History, Message, Reason, Step, StreamId, Time, Upstream, core::Core};
 use crate::model::{Epoch, ServerId, Zxid};
 
@@ -20,8 +20,11 @@ pub(super) struct Leader {
     quorum_at: Time,
     learners: BTreeMap<ServerId, Learner>,
     open: OpenBatch,
+    /// When the last batch of writes was proposed.
+    sealed_at: Time,
     rounds: Rounds,
     handover: Option<Handover>,
+    goal: Goal,
 }
 
 enum Phase {
@@ -77,8 +80,10 @@ impl Leader {
             quorum_at: core.now,
             learners: BTreeMap::new(),
             open: OpenBatch::default(),
+            sealed_at: core.now,
             rounds: Rounds::default(),
             handover: None,
+            goal: Goal::default(),
         }
     }
 
@@ -111,6 +116,10 @@ impl Leader {
             Upstream::Resign { successor } => self.resign(core, successor),
         }
         Ok(())
+    }
+
+    pub fn excuse(&mut self, peer: ServerId, now: Time) {
+        self.learners.entry(peer).and_modify(|learner| learner.heard_at = now);
     }
 
     pub fn flush(&mut self, core: &mut Core) -> Step {

@@ -10,8 +10,18 @@ use crate::{
     zab::{BATCH_BYTES, Body, DiskId, Membership, Seats, core::Core},
 };
 
+/// The roster that is wanted, and the first round of pings that went out after it was.
+#[derive(Default)]
+pub(super) struct Goal {
+    roster: Roster,
+    round: u64,
+}
+
 impl Leader {
     pub fn reconcile(&mut self, core: &mut Core, wanted: &Roster) {
+        if self.goal.roster != *wanted {
+            self.goal = Goal { roster: wanted.clone(), round: self.rounds.next() };
+        }
         if !self.is_established() || self.handover.is_some() || !core.log.membership_is_committed() {
             return;
         }
@@ -60,11 +70,13 @@ impl Leader {
     }
 
     /// The disk of a server that has this epoch's first record and nearly all that is committed.
+    /// It must have answered since the change was asked for: a disk that was lost before then, and
+    /// not yet missed, could leave the new seats without a quorum for ever.
     fn caught_up(&self, core: &Core, id: ServerId) -> Option<DiskId> {
         if id == core.id() {
             return Some(core.disk);
         }
-        let learner = self.learners.get(&id)?;
+        let learner = self.learners.get(&id).filter(|learner| learner.answered >= self.goal.round)?;
         let (acked, committed) = (learner.acked()?, core.log.committed());
         let is_close =
             acked.epoch() == committed.epoch() && core.log.bytes_between(acked, committed) <= BATCH_BYTES;

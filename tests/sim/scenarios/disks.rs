@@ -181,3 +181,22 @@ fn corrupt(world: &mut World, id: u64) {
     let image = &mut world.disk_mut(id).snapshot;
     image.state.apply(image.base.zxid, 0, txn, &mut Vec::new()).unwrap();
 }
+
+#[test]
+fn writes_that_their_clients_hang_up_on_cannot_pile_up_behind_slow_disks() {
+    let mut world = World::new(3, 1);
+    world.settings.waiting_write_bytes = 1000;
+    let mut world = super::started(world);
+    world.ids().into_iter().for_each(|id| world.set_disk_hung(id, true));
+    for number in 0..100 {
+        let client = world.begin_create(1, &format!("/{number}"));
+        world.hang_up(client);
+    }
+    let late = world.begin_create(1, "/late");
+    assert!(world.reply(late).unwrap_err().to_string().contains("limit of 1000 bytes"));
+
+    world.ids().into_iter().for_each(|id| world.set_disk_hung(id, false));
+    world.run_for(ms(50));
+    world.create(1, "/late");
+    assert!(world.has(1, "/0") && !world.has(1, "/99"));
+}

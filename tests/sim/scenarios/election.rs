@@ -169,3 +169,19 @@ fn a_candidate_whose_disk_sticks_withdraws() {
     world.start(2);
     world.settle(&[1, 2]);
 }
+
+#[test]
+fn a_busy_server_is_waited_for_and_a_frozen_one_is_not() {
+    for busy in [&[3][..], &[1, 2]] {
+        let mut world = ensemble(3);
+        busy.iter().for_each(|&id| world.set_busy(id));
+        let client = world.begin_create(1, "/meanwhile");
+        world.run_for(ms(2000));
+        busy.iter().for_each(|&id| world.set_frozen(id, false));
+        assert_eq!(world.reply(client).unwrap().0.epoch(), Epoch(1));
+        assert!(world.ids().into_iter().all(|id| world.reasons(id).len() == 2), "{}", world.describe());
+
+        world.set_frozen(3, true);
+        assert_eq!(world.create(1, "/later").epoch(), Epoch(2));
+    }
+}

@@ -171,3 +171,23 @@ fn a_change_that_would_lose_the_quorum_is_refused_with_the_reason() {
     assert!(refusal.ends_with("only 1 of its 2 voters are up; start 1 first"), "{refusal}");
     change(&mut world, 3, leave(&[1])).unwrap();
 }
+
+#[test]
+fn seats_are_not_left_to_a_disk_that_is_lost_and_not_yet_missed() {
+    let mut world = ensemble(3);
+    world.run_for(ms(200));
+    world.cut(2, 3);
+    world.wipe(2);
+    world.start(2);
+    let admin = begin_change(&mut world, 3, leave(&[1]));
+    world.reply(admin).unwrap();
+    world.run_for(ms(1000));
+    assert_eq!(voters(&world), [1, 2, 3]);
+    world.create(3, "/meanwhile");
+
+    world.heal();
+    world.run_until("the change is complete", |world| world.is_settled());
+    assert_eq!(voters(&world), [2, 3]);
+    world.crash(1);
+    world.create(2, "/afterwards");
+}

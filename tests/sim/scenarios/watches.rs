@@ -1,9 +1,9 @@
 //! Watches: nothing is missed silently, and no reply runs ahead of an event.
 
 use zabra::{
-    model::{Error, EventKind, Scope, Zxid},
+    model::{Error, EventKind, Op, Scope, Zxid},
     replica::{Call, ConnectionId, Freshness, NoticeKind, Output, Rearm, Request, Subscription},
-    state::Read,
+    state::{Command, Read},
 };
 
 use super::{ensemble, forgetful_ensemble, started};
@@ -129,4 +129,26 @@ fn a_server_that_catches_up_by_snapshot_closes_its_watchers_rather_than_skip_eve
     world.break_link(3, 1);
     world.heal();
     assert!(matches!(world.reply(client), Err(Error::Unavailable(_))));
+}
+
+#[test]
+fn a_write_that_fires_too_many_events_cuts_off_the_greediest_watcher_alone() {
+    let mut world = World::new(3, 1);
+    world.settings.waiting_events = 100;
+    let mut world = started(world);
+    (0..19).for_each(|child| _ = world.create(1, &format!("/dir/{child}")));
+    let [modest, greedy] = [1, 6].map(|watches| {
+        let client = world.client(1);
+        for id in 0..watches {
+            let Call::Subscribe { subscription, .. } = subscribe("/dir", None, false) else { unreachable!() };
+            world.call(client, Call::Subscribe { id, subscription }).unwrap();
+        }
+        client
+    });
+
+    let deleter = world.client(2);
+    let delete_all = Op::Delete { path: path("/dir"), version: None, recursive: true };
+    world.call(deleter, write(Command::Op(delete_all))).unwrap();
+    assert_eq!(story(&mut world, modest).len(), 20);
+    assert_eq!(story(&mut world, greedy), ["Closed(TooSlow)"]);
 }

@@ -85,6 +85,8 @@ impl World {
             sweep_interval: ms(1000),
             snapshot_log_bytes: 1 << 20,
             watch_history_bytes: 1 << 20,
+            waiting_write_bytes: 256 << 20,
+            waiting_events: 1 << 20,
         };
         let mut world = World {
             now: Time::ZERO,
@@ -136,7 +138,7 @@ impl World {
         match event {
             Event::Tick(id) => {
                 self.schedule(self.settings.zab.heartbeat / 4, Event::Tick(id));
-                self.wake(id);
+                self.tick(id);
             }
             Event::Wake(id) => self.wake(id),
             Event::DiskDone(id) => self.finish_disk_work(id),

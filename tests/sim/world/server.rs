@@ -17,6 +17,8 @@ pub struct Server {
     seed_roster: Roster,
     inbox: Vec<Input>,
     is_frozen: bool,
+    /// While it is frozen, it tells its peers so.
+    is_busy: bool,
     disk_is_hung: bool,
     /// How many tasks the sync in progress covers.
     syncing: Option<usize>,
@@ -44,6 +46,7 @@ impl Server {
             seed_roster,
             inbox: Vec::new(),
             is_frozen: false,
+            is_busy: false,
             disk_is_hung: false,
             syncing: None,
         }
@@ -105,7 +108,14 @@ impl World {
 
     pub fn set_frozen(&mut self, id: u64, is_frozen: bool) {
         self.trace(format_args!("frozen {id}: {is_frozen}"));
-        self.server(id).is_frozen = is_frozen;
+        let server = self.server(id);
+        (server.is_frozen, server.is_busy) = (is_frozen, false);
+    }
+
+    /// A step that lasts until the server is thawed.
+    pub fn set_busy(&mut self, id: u64) {
+        self.set_frozen(id, true);
+        self.server(id).is_busy = true;
     }
 
     pub fn set_disk_hung(&mut self, id: u64, is_hung: bool) {
@@ -149,6 +159,13 @@ impl World {
         }
     }
 
+    pub(super) fn tick(&mut self, id: u64) {
+        if self.is_up(id) && self.server(id).is_frozen && self.server(id).is_busy {
+            self.ids().into_iter().for_each(|peer| self.send(id, peer, Message::Busy));
+        }
+        self.wake(id);
+    }
+
     pub(super) fn wake(&mut self, id: u64) {
         let server = self.servers.get_mut(&id).unwrap();
         let Some(replica) = server.replica.as_mut().filter(|_| !server.is_frozen) else { return };
@@ -170,7 +187,9 @@ impl World {
                 Input::TransferLeadership(successor) => replica.transfer_leadership(successor.map(ServerId)),
             }
         }
-        for effect in replica.flush() {
+        let mut effects = replica.dispatch();
+        effects.extend(replica.flush());
+        for effect in effects {
             self.carry_out(id, effect);
         }
         let disks = self.servers.iter().map(|(&id, server)| (id, &server.disk));
