@@ -40,7 +40,7 @@ pub use admin::{Admin, Backup};
 pub use lock::{Leader, LockGuard};
 pub use options::Options;
 pub use pending::Pending;
-pub use read::{Entry, Node, Page, Scan, Usage};
+pub use read::{Node, Page, Scan, Usage};
 use tokio::sync::mpsc;
 /// What [`Options::tls`] takes.
 pub use tonic::transport::{Certificate, ClientTlsConfig, Identity as TlsIdentity};
@@ -54,6 +54,7 @@ use self::{
     ledger::{Patience, Submission},
     pending::Sink,
 };
+pub use crate::model::Entry;
 use crate::{
     model::{Error, SessionId},
     proto::{

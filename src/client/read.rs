@@ -10,9 +10,9 @@ use super::{
     dialer::{ANY_SIZE, Dialer},
 };
 use crate::{
-    model::{Acl, Data, Error, Lifetime, Path, Quota, Scope, Stat, Zxid},
+    model::{Acl, Entry, Quota, Scope, Stat, Zxid},
     proto::{
-        FromReply, acl_from_wire, acl_or_open_from_wire, lifetime_from_wire,
+        FromReply, acl_from_wire,
         wire::{self, call::Kind, tree_client::TreeClient},
     },
 };
@@ -25,34 +25,6 @@ pub struct Node {
     pub stat: Stat,
     /// When it was read: a watch that starts after this zxid misses nothing.
     pub zxid: Zxid,
-}
-
-/// A node, with all that it takes to make a copy of it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub path: Path,
-    pub data: Data,
-    pub stat: Stat,
-    /// Without permission to set it, its digests show as `user:x`.
-    pub acl: Acl,
-    pub lifetime: Lifetime,
-    /// The number that its next sequential child would get.
-    pub next_sequence: u32,
-}
-
-impl TryFrom<wire::Entry> for Entry {
-    type Error = Error;
-
-    fn try_from(entry: wire::Entry) -> Result<Entry> {
-        Ok(Entry {
-            path: Path::new(&entry.path)?,
-            data: entry.data,
-            stat: entry.stat.into(),
-            acl: acl_or_open_from_wire(&entry.acl),
-            lifetime: lifetime_from_wire(entry.lifetime, entry.ttl_ms)?,
-            next_sequence: entry.next_sequence,
-        })
-    }
 }
 
 /// Part of a listing.

@@ -4,6 +4,7 @@
 //! keep their order and new variants go last.
 
 mod acl;
+mod entry;
 mod error;
 mod event;
 mod id;
@@ -14,6 +15,7 @@ mod stat;
 mod status;
 
 pub use acl::{Acl, Grant, Identity, Perms};
+pub use entry::Entry;
 pub use error::Error;
 pub use event::{Event, EventKind, Scope};
 pub use id::{ClusterId, Epoch, Password, ServerId, SessionId, Zxid};

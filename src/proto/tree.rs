@@ -2,8 +2,8 @@
 
 use super::{known, unknown, wire};
 use crate::model::{
-    Acl, Error, Event, EventKind, Expect, Grant, Identity, Lifetime, OpResult, Path, Perms, Quota, Scope,
-    SessionId, Stat, Zxid,
+    Acl, Entry, Error, Event, EventKind, Expect, Grant, Identity, Lifetime, OpResult, Path, Perms, Quota,
+    Scope, SessionId, Stat, Zxid,
 };
 
 impl From<Stat> for wire::Stat {
@@ -90,6 +90,36 @@ pub fn lifetime_from_wire(lifetime: i32, ttl_ms: u64) -> Result<Lifetime, Error>
         (wire::Lifetime::Container, 0) => Ok(Lifetime::Container),
         (wire::Lifetime::Ttl, ms) => Ok(Lifetime::Ttl { ms }),
         _ => Err(Error::BadRequest("`ttl_ms` needs the lifetime TTL".into())),
+    }
+}
+
+impl From<Entry> for wire::Entry {
+    fn from(entry: Entry) -> wire::Entry {
+        let (lifetime, ttl_ms) = lifetime_to_wire(entry.lifetime);
+        wire::Entry {
+            path: entry.path.as_str().into(),
+            data: entry.data,
+            stat: Some(entry.stat.into()),
+            acl: acl_or_open_to_wire(&entry.acl),
+            lifetime,
+            ttl_ms,
+            next_sequence: entry.next_sequence,
+        }
+    }
+}
+
+impl TryFrom<wire::Entry> for Entry {
+    type Error = Error;
+
+    fn try_from(entry: wire::Entry) -> Result<Entry, Error> {
+        Ok(Entry {
+            path: Path::new(&entry.path)?,
+            data: entry.data,
+            stat: entry.stat.into(),
+            acl: acl_or_open_from_wire(&entry.acl),
+            lifetime: lifetime_from_wire(entry.lifetime, entry.ttl_ms)?,
+            next_sequence: entry.next_sequence,
+        })
     }
 }
 

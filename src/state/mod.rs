@@ -45,7 +45,7 @@ pub use node::{NodeRecord, Stamps, Tenure};
 pub use read::{Answer, Read};
 pub use session::Session;
 pub use snapshot::{BadSnapshot, Builder, Record};
-pub use subtree::{Entry, Subtree, Walk};
+pub use subtree::{Subtree, Walk};
 pub use tree::{CONFIG_NODE, QUOTA_NODE, SYSTEM_NODE};
 use triomphe::Arc;
 pub use txn::{Attachment, Command, Origin, Outcome, RetryKey, RosterChange, Txn};

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, fmt, ops::Bound};
 use triomphe::Arc;
 
 use super::{Caller, SEQUENCE_END, node::Node};
-use crate::model::{Acl, Data, Lifetime, Path, Perms, Scope, Stat};
+use crate::model::{Data, Entry, Path, Perms, Scope, Stat};
 
 /// A node that the caller may read and all below it, as they were at one zxid.
 #[derive(Clone)]
@@ -13,19 +13,6 @@ pub struct Subtree {
     path: Path,
     node: Node,
     caller: Arc<Caller>,
-}
-
-/// A node met on a [`Walk`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub path: Path,
-    pub data: Data,
-    pub stat: Stat,
-    /// Without password hashes, unless the caller has admin permission on the node.
-    pub acl: Acl,
-    pub lifetime: Lifetime,
-    /// The number that its next sequential child would get.
-    pub next_sequence: u32,
 }
 
 impl Subtree {

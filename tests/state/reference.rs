@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use zabra::{
     model::{
-        Acl, Create, Error, Expect, Identity, Lifetime, Op, OpResult, Path, Perms, SessionId, Stat, Zxid,
+        Acl, Create, Entry, Error, Expect, Identity, Lifetime, Op, OpResult, Path, Perms, SessionId, Stat,
+        Zxid,
     },
-    state::{Caller, Command, Entry, Txn},
+    state::{Caller, Command, Txn},
 };
 
 use crate::world::{bytes, path};

@@ -14,14 +14,14 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Api, Rpc, Streamed, dialogue::Dialogue, request, stream};
 use crate::{
-    model::{Acl, Create, Error, Expect, Lifetime, Op, OpResult, Path, Scope, Zxid},
+    model::{Acl, Create, Entry, Error, Expect, Lifetime, Op, OpResult, Path, Scope, Zxid},
     node::Node,
     proto::{
         ticket_prefix,
         wire::{self, election_server::Election, lock_server::Lock},
     },
     replica::{Call, Output, Reply, Subscription, Turn},
-    state::{Answer, Caller, Command, Entry, Outcome, Read, Subtree},
+    state::{Answer, Caller, Command, Outcome, Read, Subtree},
 };
 
 /// The pause between tries to delete an abandoned ticket while there is no quorum.

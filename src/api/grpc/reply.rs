@@ -6,11 +6,11 @@ use crate::{
     config::Config,
     model::{Error, Path, Scope, Zxid},
     proto::{
-        SessionToken, acl_or_open_to_wire, acl_to_wire, lifetime_to_wire,
+        SessionToken, acl_to_wire,
         wire::{self, multi_get_response::Found, reply::Kind, step_result},
     },
     replica::Reply,
-    state::{Answer, Entry, Outcome, Subtree, Walk},
+    state::{Answer, Outcome, Subtree, Walk},
 };
 
 /// Where a page of names ends. Most clients accept no message over 4 MiB.
@@ -173,26 +173,11 @@ pub(super) fn take_bytes<T>(
 pub(super) async fn next_entries(walk: &mut Walk) -> Option<Vec<wire::Entry>> {
     loop {
         tokio::task::yield_now().await;
-        let entries = take_entries(walk.stretch());
+        let entries =
+            take_bytes(&mut walk.stretch().map(wire::Entry::from), SLICE_BYTES, Message::encoded_len);
         if !entries.is_empty() {
             return Some(entries);
         }
         walk.pause()?;
     }
-}
-
-fn take_entries(walk: impl Iterator<Item = Entry>) -> Vec<wire::Entry> {
-    let convert = |entry: Entry| {
-        let (lifetime, ttl_ms) = lifetime_to_wire(entry.lifetime);
-        wire::Entry {
-            path: entry.path.as_str().into(),
-            data: entry.data,
-            stat: Some(entry.stat.into()),
-            acl: acl_or_open_to_wire(&entry.acl),
-            lifetime,
-            ttl_ms,
-            next_sequence: entry.next_sequence,
-        }
-    };
-    take_bytes(&mut walk.map(convert), SLICE_BYTES, Message::encoded_len)
 }

@@ -1,0 +1,16 @@
+//! A whole node, as scans and a watch's first messages give it.
+
+use super::{Acl, Data, Lifetime, Path, Stat};
+
+/// A node, with all that it takes to make a copy of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub path: Path,
+    pub data: Data,
+    pub stat: Stat,
+    /// Without permission to set it, its digests show as `user:x`.
+    pub acl: Acl,
+    pub lifetime: Lifetime,
+    /// The number that its next sequential child would get.
+    pub next_sequence: u32,
+}
