@@ -24,7 +24,7 @@ impl Admin for Api {
     type WatchStatusStream = Streamed<wire::StatusResponse>;
 
     async fn watch_status(&self, _: Request<wire::StatusRequest>) -> Rpc<Self::WatchStatusStream> {
-        let mut statuses = self.0.node.status();
+        let mut statuses = self.context.node.status();
         stream(|outlet| async move {
             let mut shown = statuses.borrow().clone();
             loop {
@@ -51,7 +51,7 @@ impl Admin for Api {
         let (mut dialogue, request) = self.accept_super(request)?;
         let id = ServerId(request.id);
         dialogue.call(Call::Sync).await?;
-        let member = self.0.node.inspect().await?.image.state.roster().get(&id).cloned();
+        let member = self.context.node.inspect().await?.image.state.roster().get(&id).cloned();
         let member = member.ok_or_else(|| Error::BadMembership(format!("server {id} is not a member")))?;
         let change = joining(id, Member { role: MemberRole::Participant, ..member });
         self.reconfigure(dialogue, change, request.request_id).await
@@ -64,7 +64,7 @@ impl Admin for Api {
         let (mut dialogue, request) = self.accept_super(request)?;
         let successor = request.successor.map(ServerId);
         dialogue.call(Call::Sync).await?;
-        let before = self.0.node.status().borrow().clone();
+        let before = self.context.node.status().borrow().clone();
         let succeeds = |id| successor.map_or(Some(id) != before.leader, |successor| id == successor);
         if !before
             .members
@@ -75,11 +75,11 @@ impl Admin for Api {
             return Err(Error::BadRequest(format!("{who} a healthy voter")).into());
         }
         if !before.leader.is_some_and(succeeds) {
-            self.0.node.transfer_leadership(successor);
+            self.context.node.transfer_leadership(successor);
         }
         let done = self.status_once(|status| status.ready && status.leader.is_some_and(succeeds));
         let late = |_| Error::Unavailable("the successor did not take over in time".into());
-        tokio::time::timeout(self.0.config.quorum_patience, done).await.map_err(late)?
+        tokio::time::timeout(self.context.config.quorum_patience, done).await.map_err(late)?
     }
 
     type BackupStream = Streamed<wire::BackupResponse>;
@@ -89,7 +89,7 @@ impl Admin for Api {
         if !request.local {
             dialogue.call(Call::Sync).await?;
         }
-        let image = self.0.node.inspect().await?.image;
+        let image = self.context.node.inspect().await?.image;
         stream(|outlet| async move {
             let chunks = Chunks { outlet, zxid: image.base.zxid };
             let written = tokio::task::spawn_blocking(move || snapshot::write(&image, chunks)).await;
@@ -118,7 +118,8 @@ impl Api {
 
     /// The status, once it meets `condition`.
     async fn status_once(&self, condition: impl FnMut(&model::Status) -> bool) -> Rpc<wire::StatusResponse> {
-        let status = self.0.node.status().wait_for(condition).await.map_err(|_| Node::stopped())?.clone();
+        let status =
+            self.context.node.status().wait_for(condition).await.map_err(|_| Node::stopped())?.clone();
         Ok(wire::StatusResponse::from(status).into())
     }
 }

@@ -80,10 +80,10 @@ pub(super) async fn admit(
         chunk: Bytes::new(),
         is_pipeline: head.uri.path() == "/zabra.v1.Tree/Pipeline",
         layout: Layout::of(head.uri.path()),
-        limit: max_message_bytes(&api.0.config),
+        limit: max_message_bytes(&api.context.config),
         sender: client.address.ip(),
         share: Share::of(&head.extensions),
-        budget: api.0.budget.clone(),
+        budget: api.context.budget.clone(),
     };
     let body = if intake.is_pipeline {
         let messages = stream::try_unfold(intake, Intake::next).boxed();

@@ -31,7 +31,7 @@ const WITHDRAWAL_PAUSE: Duration = Duration::from_millis(250);
 impl Lock for Api {
     async fn acquire(&self, request: Request<wire::AcquireRequest>) -> Rpc<wire::Ticket> {
         let contender = Contender {
-            node: self.0.node.clone(),
+            node: self.context.node.clone(),
             caller: self.caller(&request)?,
             request: request.into_inner(),
         };

@@ -47,7 +47,7 @@ const NAME_BYTES: usize = 4 << 10;
 
 /// Every service, ready to be merged into the client port's router.
 pub fn routes(context: &Context) -> Router {
-    let api = Api(context.clone(), Arc::new(Semaphore::new(COMMON_CALLS)));
+    let api = Api { context: context.clone(), common_calls: Arc::new(Semaphore::new(COMMON_CALLS)) };
     let limit = max_message_bytes(&context.config);
     let (reporter, health) = tonic_health::server::health_reporter();
     tokio::spawn(report_health(context.node.clone(), reporter));
@@ -100,9 +100,13 @@ async fn report_health(node: Node, reporter: HealthReporter) {
     }
 }
 
-/// Implements every service. It has the places of the [`COMMON_CALLS`].
+/// Implements every service.
 #[derive(Clone)]
-struct Api(Context, Arc<Semaphore>);
+struct Api {
+    context: Context,
+    /// A place for each of the [`COMMON_CALLS`].
+    common_calls: Arc<Semaphore>,
+}
 
 type Rpc<T> = Result<tonic::Response<T>, Status>;
 
@@ -112,14 +116,14 @@ impl Api {
         let client = request.extensions().get::<Client>().expect("the listener names each request's client");
         let mut caller = client.caller.clone();
         for value in request.metadata().get_all("authorization") {
-            login::basic(&self.0.config, &mut caller, value.as_encoded_bytes())?;
+            login::basic(&self.context.config, &mut caller, value.as_encoded_bytes())?;
         }
         Ok(caller)
     }
 
     /// Takes a request's message, and connects to the node as its caller.
     fn accept<T>(&self, request: Request<T>) -> Result<(Dialogue, T), Error> {
-        Ok((Dialogue::new(self.0.node.connect(self.caller(&request)?)), request.into_inner()))
+        Ok((Dialogue::new(self.context.node.connect(self.caller(&request)?)), request.into_inner()))
     }
 }
 

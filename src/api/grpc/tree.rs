@@ -30,12 +30,13 @@ impl Api {
     ) -> Rpc<R> {
         let (share, pass) = (Share::of(request.extensions()), request.extensions_mut().remove::<Pass>());
         let (mut dialogue, message) = self.accept(request)?;
-        let Translation { call, shape, session } = request::translate(&self.0.config, 0, kind(message))?;
+        let Translation { call, shape, session } =
+            request::translate(&self.context.config, 0, kind(message))?;
         // An answer that waits to be sent keeps values alive that the tree has since let go.
         drop(share.reply().await);
         // A local read must not wait behind calls that wait for a quorum, and a large call has queued already.
         let is_queued = pass.is_none() && !matches!(call, Call::Read { freshness: Freshness::Local, .. });
-        let place = if is_queued { Some(share.call(&self.1).await) } else { None };
+        let place = if is_queued { Some(share.call(&self.common_calls).await) } else { None };
         if !session.is_empty() {
             dialogue.join(&session).await?;
         }
@@ -44,7 +45,7 @@ impl Api {
 
         // An answer shares the tree's memory, and a reply copies it.
         let place = share.reply().await;
-        let reply = reply::render(&self.0.config, shape, zxid, result)?;
+        let reply = reply::render(&self.context.config, shape, zxid, result)?;
         let is_large = reply.encoded_len() > SMALL_BYTES;
         let mut response = tonic::Response::new(R::from_reply(reply)?);
         if is_large {
@@ -145,10 +146,13 @@ impl Tree for Api {
     type PipelineStream = Pipeline;
 
     async fn pipeline(&self, request: Request<Streaming<wire::PipelineRequest>>) -> Rpc<Pipeline> {
-        let connection = self.0.node.connect(self.caller(&request)?);
-        let mut response =
-            tonic::Response::new(Pipeline::new(self.0.config.clone(), connection, Handover::take(&request)));
-        response.metadata_mut().insert(MAX_MESSAGE_BYTES_KEY, max_message_bytes(&self.0.config).into());
+        let connection = self.context.node.connect(self.caller(&request)?);
+        let mut response = tonic::Response::new(Pipeline::new(
+            self.context.config.clone(),
+            connection,
+            Handover::take(&request),
+        ));
+        response.metadata_mut().insert(MAX_MESSAGE_BYTES_KEY, max_message_bytes(&self.context.config).into());
         Ok(response)
     }
 }
