@@ -75,6 +75,14 @@ impl Identity {
             Identity::Other { scheme, id } => (scheme, id),
         }
     }
+
+    /// Like [`Identity::parts`], but a digest's id is only its user.
+    pub fn parts_without_hash(&self) -> (&str, &str) {
+        match self {
+            Identity::Digest(id) => ("digest", id.split(':').next().unwrap_or_default()),
+            other => other.parts(),
+        }
+    }
 }
 
 /// One entry of an ACL.
@@ -82,6 +90,17 @@ impl Identity {
 pub struct Grant {
     pub identity: Identity,
     pub perms: Perms,
+}
+
+impl Grant {
+    /// The same grant, with `x` in place of any password hash.
+    pub fn masked(&self) -> Grant {
+        let identity = match &self.identity {
+            digest @ Identity::Digest(_) => Identity::Digest(format!("{}:x", digest.parts_without_hash().1)),
+            other => other.clone(),
+        };
+        Grant { identity, perms: self.perms }
+    }
 }
 
 /// Who may do what to a node. It is not inherited by children, and is cheap to clone.

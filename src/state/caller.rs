@@ -94,14 +94,7 @@ impl Caller {
         if self.may(Perms::ADMIN, acl) {
             return acl.clone();
         }
-        let mask = |grant: &Grant| match &grant.identity {
-            Identity::Digest(id) => {
-                let user = id.split(':').next().unwrap_or_default();
-                Grant { identity: Identity::Digest(format!("{user}:x")), perms: grant.perms }
-            }
-            _ => grant.clone(),
-        };
-        Acl::new(acl.grants().iter().map(mask).collect())
+        Acl::new(acl.grants().iter().map(Grant::masked).collect())
     }
 }
 

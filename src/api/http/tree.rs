@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{Client, Context, login},
     config::{Config, is_loopback},
-    model::{Error, Grant, Identity, Lifetime, Path, Scope},
+    model::{Error, Grant, Lifetime, Path, Scope},
     replica::{Call, Freshness, Reply},
     state::{Answer, Read, Subtree},
 };
@@ -114,9 +114,6 @@ fn excerpt(data: &[u8]) -> Value {
 
 /// Leaves out a password's hash, even for those who may see it.
 fn grant(grant: &Grant) -> Value {
-    let (scheme, id) = match &grant.identity {
-        Identity::Digest(id) => ("digest", id.split(':').next().unwrap_or_default()),
-        identity => identity.parts(),
-    };
+    let (scheme, id) = grant.identity.parts_without_hash();
     json!({ "who": format!("{scheme}:{id}"), "perms": grant.perms })
 }

@@ -141,10 +141,7 @@ impl<'a> Translator<'a> {
 
     fn who_am_i(&self) -> Form {
         let ip = self.caller.ip.map(|ip| ip.to_string());
-        let logins = self.caller.logins.iter().map(|login| match login {
-            Identity::Digest(id) => ("digest", id.split(':').next().unwrap_or_default()),
-            other => other.parts(),
-        });
+        let logins = self.caller.logins.iter().map(Identity::parts_without_hash);
         let all = ip.iter().map(|ip| ("ip", ip.as_str())).chain(logins);
         let all = all.chain(self.caller.is_super.then_some(("super", "")));
         body(|body| body.list(all, |body, (scheme, user)| body.string(scheme).string(user)))

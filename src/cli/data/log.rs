@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{settings, spinner};
 use crate::{
     cli::{Result, access::grant_text, output::Out, serve::ConfigArgs},
-    model::{Acl, Create, Data, Expect, Grant, Identity, Lifetime, Op, Quota, Roster, SessionId, Zxid},
+    model::{Acl, Create, Data, Expect, Lifetime, Op, Quota, Roster, SessionId, Zxid},
     state::{Command, RosterChange, Txn},
     storage::Offline,
     zab::{Batch, Body, Membership, Seats},
@@ -149,14 +149,7 @@ fn lifetime_text(lifetime: Lifetime) -> String {
 }
 
 fn acl_text(acl: &Acl) -> String {
-    let masked = |grant: &Grant| match &grant.identity {
-        Identity::Digest(id) => {
-            let user = id.split(':').next().unwrap_or_default();
-            grant_text(&Grant { identity: Identity::Digest(format!("{user}:x")), perms: grant.perms })
-        }
-        _ => grant_text(grant),
-    };
-    list(acl.grants().iter().map(masked), ",")
+    list(acl.grants().iter().map(|grant| grant_text(&grant.masked())), ",")
 }
 
 fn list(items: impl IntoIterator<Item: ToString>, separator: &str) -> String {
