@@ -1,11 +1,11 @@
-//! Turns credentials into the identities that ACLs name. No password goes further than this.
+//! Turns credentials into the identities that ACLs name. No login's password goes further than this.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use sha1::{Digest, Sha1};
 
 use crate::{
     config::Config,
-    model::{Acl, Error, Identity},
+    model::{Acl, Error, Identity, Password},
     state::Caller,
 };
 
@@ -43,6 +43,13 @@ pub fn x509(config: &Config, caller: &mut Caller, subject: &str) -> Result<(), E
 pub fn digest_id(credential: &[u8]) -> String {
     let user = credential.split(|&byte| byte == b':').next().unwrap_or_default();
     format!("{}:{}", String::from_utf8_lossy(user), BASE64_STANDARD.encode(Sha1::digest(credential)))
+}
+
+/// The secret of a session that is about to be opened.
+pub fn session_password() -> Password {
+    let mut password = Password([0; 16]);
+    getrandom::fill(&mut password.0).expect("the operating system gives random bytes");
+    password
 }
 
 /// Refuses an ACL that names a kind of login that is off here, since it would lock its node away.

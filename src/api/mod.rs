@@ -9,7 +9,7 @@ pub mod login;
 pub mod words;
 pub mod zookeeper;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::SystemTime};
 
 use crate::{config::Config, node::Node, state::Caller};
 
@@ -41,4 +41,8 @@ pub struct Client {
     pub address: SocketAddr,
     /// Its IP address, and its certificate's login if it showed one.
     pub caller: Caller,
+}
+
+fn unix_ms(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }

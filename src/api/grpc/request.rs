@@ -4,7 +4,7 @@ use super::reply::{Listing, Shape};
 use crate::{
     api::login,
     config::Config,
-    model::{Acl, Create, Error, Op, Password, Path, Zxid},
+    model::{Acl, Create, Error, Op, Path, Zxid},
     proto::{
         DEFAULT_SESSION_TIMEOUT_MS, SessionToken, acl_from_wire, acl_or_open_from_wire, lifetime_from_wire,
         wire::{self, call::Kind, step},
@@ -79,7 +79,7 @@ pub(super) fn translate(config: &Config, id: u64, kind: Kind) -> Result<Translat
         Kind::Cancel(id) => Call::Unsubscribe { id }.into(),
 
         Kind::OpenSession(request) => attach(Command::OpenSession {
-            password: fresh_password()?,
+            password: login::session_password(),
             timeout_ms: timeout(request.timeout_ms),
         }),
         Kind::ResumeSession(request) => {
@@ -119,13 +119,6 @@ fn attach(command: Command) -> Translation {
 
 fn timeout(asked_ms: u32) -> u32 {
     if asked_ms == 0 { DEFAULT_SESSION_TIMEOUT_MS } else { asked_ms }
-}
-
-fn fresh_password() -> Result<Password, Error> {
-    let mut password = Password([0; 16]);
-    getrandom::fill(&mut password.0)
-        .map_err(|error| Error::Unavailable(format!("no randomness: {error}")))?;
-    Ok(password)
 }
 
 fn step_op(config: &Config, step: wire::Step) -> Result<Op, Error> {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
+    api::unix_ms,
     model::Zxid,
     node::{Latency, Node},
 };
@@ -118,10 +119,6 @@ impl Buckets {
         }
         None
     }
-}
-
-pub(super) fn unix_ms(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
 #[cfg(test)]

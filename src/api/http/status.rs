@@ -6,9 +6,9 @@ use std::{sync::atomic::Ordering::Relaxed, time::SystemTime};
 use axum::{Json, extract::State};
 use serde_json::{Value, json};
 
-use super::history::{History, unix_ms};
+use super::history::History;
 use crate::{
-    api::Context,
+    api::{Context, unix_ms},
     model::{MemberRole, MemberStatus},
     node::Election,
 };

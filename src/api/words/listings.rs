@@ -3,12 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
-    time::{SystemTime, UNIX_EPOCH},
+    time::SystemTime,
 };
 
 use crate::{
     api::{
-        Context,
+        Context, unix_ms,
         zookeeper::{ClientReport, codes::Opcode},
     },
     model::{Path, SessionId},
@@ -29,7 +29,6 @@ pub fn clients(context: &Context, detailed: bool) -> String {
 }
 
 fn details(ClientReport { session, established, timeout_ms, activity, .. }: &ClientReport) -> String {
-    let unix_ms = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
     let fields: [(&str, &dyn Display); _] = [
         ("sid", &session.unwrap_or(SessionId(0))),
         ("lop", &activity.opcode.map_or("NA", Opcode::label)),

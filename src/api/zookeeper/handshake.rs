@@ -9,7 +9,7 @@ use tokio::{
 
 use super::End;
 use crate::{
-    api::Context,
+    api::{Context, login},
     jute::{self, Malformed, Reader, Writer},
     model::{Error, Password, SessionId, Zxid},
     node::Connection,
@@ -130,11 +130,7 @@ async fn attach(hello: &Hello, connection: &mut Connection, context: &Context) -
     }
     let timeout_ms = hello.timeout_ms;
     let command = match hello.session {
-        SessionId(0) => {
-            let mut password = NO_PASSWORD;
-            getrandom::fill(&mut password.0).expect("the operating system gives random bytes");
-            Command::OpenSession { password, timeout_ms }
-        }
+        SessionId(0) => Command::OpenSession { password: login::session_password(), timeout_ms },
         id => Command::ResumeSession { id, password: hello.password, timeout_ms },
     };
     match connection.call(Call::Write { command, retry: None }).await?.1 {
