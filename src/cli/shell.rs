@@ -2,8 +2,10 @@
 
 use std::{
     env,
-    io::{self, IsTerminal},
-    process,
+    fs::File,
+    io::{self, BufRead, BufReader, IsTerminal},
+    os::fd::AsFd,
+    process, thread,
     time::Duration,
 };
 
@@ -19,6 +21,7 @@ use rustyline::{
 use tokio::{
     runtime::{Handle, Runtime},
     signal::unix::{SignalKind, signal},
+    sync::mpsc,
     time::timeout,
 };
 
@@ -60,14 +63,34 @@ pub(super) fn run(mut remote: Remote, runtime: &Runtime) -> Result {
     runtime.block_on(remote.close(outcome))
 }
 
-/// Runs the lines of standard input, until one fails.
+/// Runs each line of standard input as it arrives, until one fails.
 fn script(remote: &mut Remote, runtime: &Runtime) -> Result {
-    for line in io::read_to_string(io::stdin())?.lines() {
-        if let Flow::Exit = runtime.block_on(execute(line, remote))? {
-            break;
+    let mut lines = take_stdin()?;
+    runtime.block_on(async {
+        // Commands catch signals, and a signal once caught no longer ends the process by itself.
+        let mut signals = Signals::catch()?;
+        loop {
+            let line = tokio::select! {
+                biased;
+                signal = signals.next() => return Err(Failure::signalled(signal.as_raw())),
+                line = lines.recv() => line.transpose()?,
+            };
+            let Some(line) = line else { return Ok(()) };
+            if let Flow::Exit = execute(&line, remote).await? {
+                return Ok(());
+            }
         }
-    }
-    Ok(())
+    })
+}
+
+/// The lines of standard input. Any other reader, such as `-f -` or a command under a lock, then finds
+/// it empty, and so cannot take a piece out of the script.
+fn take_stdin() -> io::Result<mpsc::Receiver<io::Result<String>>> {
+    let script = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    let (sender, lines) = mpsc::channel(1);
+    thread::spawn(move || script.lines().try_for_each(|line| sender.blocking_send(line)));
+    Ok(lines)
 }
 
 fn converse(remote: &mut Remote, runtime: &Runtime) -> Result {

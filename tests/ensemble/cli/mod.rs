@@ -47,7 +47,7 @@ impl Cli<'_> {
 
     pub async fn piped(&self, input: &[u8], line: &str) -> Ended {
         let mut job = self.start(line);
-        job.child.stdin.as_mut().unwrap().write_all(input).await.unwrap();
+        job.send(input).await;
         job.end().await
     }
 
@@ -66,6 +66,10 @@ impl Cli<'_> {
 }
 
 impl Job {
+    pub async fn send(&mut self, input: &[u8]) {
+        self.child.stdin.as_mut().unwrap().write_all(input).await.unwrap();
+    }
+
     /// Waits until it prints something, or ends.
     pub async fn has_output(&mut self) -> bool {
         !timeout(DEADLINE, self.stdout.fill_buf()).await.expect("output in time").unwrap().is_empty()

@@ -145,6 +145,23 @@ async fn a_script_has_one_session_and_stops_at_its_first_failure() {
 }
 
 #[tokio::test]
+async fn a_script_runs_as_it_arrives_and_can_be_stopped_between_lines() {
+    let ensemble = Ensemble::running(1).await;
+    let cli = Cli(&ensemble);
+    let mut shell = cli.start("shell --session-timeout 80s");
+    // With the input still open, these would wait for ever if they could read it.
+    shell.send(b"create -e /e -f -\n").await;
+    assert_eq!(shell.line().await, "/e");
+    shell.send(b"lock /l -- cat\nexists /e\n").await;
+    assert_eq!(shell.line().await, "true");
+
+    shell.signal(Signal::TERM);
+    assert!(!shell.has_output().await);
+    shell.end().await.failure(143, "");
+    assert_eq!(cli.ok("ls").await, "l\nzookeeper\n");
+}
+
+#[tokio::test]
 async fn an_import_keeps_data_acls_and_counters() {
     let ensemble = Ensemble::running(1).await;
     let cli = Cli(&ensemble);
