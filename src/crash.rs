@@ -34,7 +34,7 @@ enum Point {
     Sync,
     /// Part of a snapshot has been sent.
     Snapshot,
-    /// The leader has just proposed the write.
+    /// The leader is about to log the write.
     LongStep,
 }
 

@@ -20,7 +20,7 @@ pub enum EventKind {
     Deleted,
 }
 
-/// Which nodes a watch covers.
+/// Which nodes a watch or a scan covers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
     /// The node alone.

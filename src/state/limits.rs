@@ -38,9 +38,11 @@ pub const SESSION_WINDOW_BYTES: usize = 16 << 20;
 pub(super) struct Implied(usize);
 
 impl Implied {
-    /// Roughly what an ACL entry takes besides its id, and a new parent or a deleted node besides its path.
+    /// Roughly what an ACL entry takes besides its id.
     pub const GRANT_BYTES: usize = 64;
+    /// Roughly what a new parent takes besides its path.
     pub const PARENT_BYTES: usize = 1024;
+    /// Roughly what the change for a deleted node takes besides its path.
     pub const DESCENDANT_BYTES: usize = 128;
 
     pub fn add(&mut self, bytes: usize) -> Result<(), Error> {

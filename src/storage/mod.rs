@@ -131,7 +131,7 @@ impl Storage {
             Catalog::new(layout, manifest)?
         };
         fresh::finish_moving_aside(&catalog)?;
-        // A crash can leave a file that was being moved under both names.
+        // A crash can leave a spare that was being moved under a segment's name too.
         spare::discard(&catalog.layout)?;
         let mut manifest = catalog.view(Manifest::clone);
         let (recovered, state) =
@@ -210,7 +210,7 @@ impl Storage {
         })
     }
 
-    /// How many [`StorageTask::Snapshot`]s have become durable since the directory was opened.
+    /// How many snapshots have been saved in the background since the directory was opened.
     pub fn snapshots_written(&self) -> u64 {
         self.checkpointer.written()
     }

@@ -1,9 +1,9 @@
 //! Moves requests from a socket to the replica, and outputs back.
 //!
-//! All that one read gives is submitted at once, if there is room, and all outputs that are ready go out in one
-//! write. Neither direction waits for the other, so pings are heard while replies are stuck. Memory
-//! is bounded by the connection's window on the way in, and by [`BATCH_BYTES`] on the way out. A
-//! [`Large`] frame is read by itself, once the server has room for it.
+//! All that one read gives is submitted at once, if there is room, and all outputs that are ready go
+//! out in one write. While replies are stuck, pings are still heard, until [`STUCK_REQUESTS`] are
+//! unanswered. Memory is bounded by the connection's window on the way in, and by [`BATCH_BYTES`] on
+//! the way out. A [`Large`] frame is read by itself, once the server has room for it.
 
 use std::{
     collections::VecDeque,
