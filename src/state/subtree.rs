@@ -5,7 +5,7 @@ use std::{collections::VecDeque, fmt, ops::Bound};
 use triomphe::Arc;
 
 use super::{Caller, SEQUENCE_END, node::Node};
-use crate::model::{Data, Entry, Path, Perms, Scope, Stat};
+use crate::model::{Entry, Path, Perms, Scope, Stat};
 
 /// A node that the caller may read and all below it, as they were at one zxid.
 #[derive(Clone)]
@@ -22,10 +22,6 @@ impl Subtree {
 
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    pub fn data(&self) -> Data {
-        self.node.data()
     }
 
     pub fn stat(&self) -> Stat {

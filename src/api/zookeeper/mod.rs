@@ -15,7 +15,7 @@ mod reply;
 mod request;
 mod sasl;
 
-pub use clients::{Activity, ClientReport, Clients};
+pub use clients::{ClientReport, Clients};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 /// For `tests/fuzz`.
