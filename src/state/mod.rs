@@ -46,7 +46,7 @@ pub use read::{Answer, Read};
 pub use session::Session;
 pub use snapshot::{BadSnapshot, Builder, Record};
 pub use subtree::{Subtree, Walk};
-pub use tree::{CONFIG_NODE, QUOTA_NODE, SYSTEM_NODE};
+pub use tree::{CONFIG_NODE, QUOTA_NODE, SYSTEM_NODE, unnumbered};
 use triomphe::Arc;
 pub use txn::{Attachment, Command, Origin, Outcome, RetryKey, RosterChange, Txn};
 

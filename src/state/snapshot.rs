@@ -17,8 +17,8 @@ use super::{
 };
 use crate::model::{Acl, Error, Password, Path, Roster, SessionId, Zxid};
 
-/// Roughly what a node costs in a snapshot, besides its data.
-const NODE_OVERHEAD_BYTES: u64 = 64;
+/// Roughly what a node costs in a snapshot, besides its path, ACL and data.
+const NODE_OVERHEAD_BYTES: u64 = 40;
 
 /// One piece of a snapshot. None is larger than about one write.
 ///
@@ -64,7 +64,7 @@ impl State {
     /// About how large a snapshot of it is.
     pub fn snapshot_bytes(&self) -> u64 {
         let summary = self.summary();
-        summary.data_bytes + summary.nodes * NODE_OVERHEAD_BYTES
+        summary.data_bytes + self.tree.label_bytes() + summary.nodes * NODE_OVERHEAD_BYTES
     }
 
     /// All of the state, in the order that a [`Builder`] needs.

@@ -31,6 +31,8 @@ pub(super) struct Tree {
 pub(super) struct Ledger {
     digest: u64,
     ephemerals: u64,
+    /// The sum of [`label_bytes`].
+    label_bytes: u64,
     /// The container and TTL nodes that have no children, by the time at which each is due.
     due: OrdSet<(i64, Path)>,
     /// Whether the quota node has children, which every write would otherwise have to look up.
@@ -40,6 +42,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn enter(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_add(node.digest());
+        self.label_bytes += label_bytes(path, node);
         self.ephemerals += u64::from(node.tenure().owner().is_some());
         if let Some(due_ms) = node.due_ms() {
             self.due.insert((due_ms, known(path)));
@@ -51,11 +54,19 @@ impl Ledger {
 
     fn withdraw(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_sub(node.digest());
+        self.label_bytes -= label_bytes(path, node);
         self.ephemerals -= u64::from(node.tenure().owner().is_some());
         if let Some(due_ms) = node.due_ms() {
             self.due.remove(&(due_ms, known(path)));
         }
     }
+}
+
+/// About what a node's path and ACL take in a snapshot, where neither is shared.
+fn label_bytes(path: &str, node: &Node) -> u64 {
+    const GRANT_BYTES: usize = 48;
+    let grants = if node.acl().is_open() { 0 } else { node.acl().grants().len() };
+    (path.len() + grants * GRANT_BYTES) as u64
 }
 
 impl Default for Tree {
@@ -120,6 +131,10 @@ impl Tree {
         self.ledger.digest
     }
 
+    pub fn label_bytes(&self) -> u64 {
+        self.ledger.label_bytes
+    }
+
     pub fn ephemerals(&self) -> u64 {
         self.ledger.ephemerals
     }
@@ -170,7 +185,7 @@ pub(super) fn split(path: &str) -> Option<(&str, &str)> {
 }
 
 /// What comes before the sequence number at the end of `text`, if there is one.
-pub(super) fn unnumbered(text: &str) -> Option<&str> {
+pub fn unnumbered(text: &str) -> Option<&str> {
     let (prefix, digits) = text.split_at_checked(text.len().checked_sub(Path::SEQUENCE_DIGITS)?)?;
     digits.bytes().all(|byte| byte.is_ascii_digit()).then_some(prefix)
 }

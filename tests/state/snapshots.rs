@@ -112,3 +112,16 @@ fn a_restored_state_has_nothing_left_of_its_clients() {
     assert_eq!(restored.peek(&path("/a")).unwrap().0.pzxid, world.stat("/a").pzxid);
     assert_eq!(build(restored.records()).unwrap(), restored);
 }
+
+#[test]
+fn the_estimate_of_a_snapshot_counts_long_paths_and_acls() {
+    let digests: Vec<_> = (0..20).map(|user| format!("digest:user{user}:{}", "x".repeat(28))).collect();
+    let long_acl: Vec<_> = digests.iter().map(|id| (id.as_str(), Perms::ALL)).collect();
+    for (name, acl) in [("n".repeat(300), &[("world:anyone", Perms::ALL)][..]), ("n".into(), &long_acl)] {
+        let mut world = World::default();
+        (0..100).for_each(|number| _ = world.op(guarded(&format!("/{name}{number}"), acl)).unwrap());
+        let encoded = world.state.records().map(|record| postcard::to_stdvec(&record).unwrap().len() as u64);
+        let (actual, estimate) = (encoded.sum::<u64>(), world.state.snapshot_bytes());
+        assert!((actual * 9 / 10..actual * 3 / 2).contains(&estimate), "{estimate} for {actual}");
+    }
+}

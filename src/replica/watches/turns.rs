@@ -4,7 +4,7 @@ use super::{Reach, Sort, Watcher};
 use crate::{
     model::{Error, EventKind, Path},
     replica::{ConnectionId, Output, Replica, Turn},
-    state::Change,
+    state::{Change, unnumbered},
 };
 
 pub(super) struct Waiter {
@@ -17,8 +17,7 @@ pub(super) fn watcher(connection: ConnectionId, id: u64) -> Watcher {
 }
 
 fn is_ticket(path: &Path) -> bool {
-    let name = path.name().as_bytes();
-    name.last_chunk::<{ Path::SEQUENCE_DIGITS }>().is_some_and(|number| number.iter().all(u8::is_ascii_digit))
+    unnumbered(path.name()).is_some()
 }
 
 impl Replica {
