@@ -160,7 +160,9 @@ class Zabra(Zab):
 class ZooKeeper(Zab):
     name, columns = "zookeeper", ["zookeeper"]
     package, program = "zookeeper", Path("/usr/share/java/zookeeper.jar")
-    java = ["java", "-cp", f"{program}:/usr/share/java/slf4j-nop.jar"]
+    # Debian's jar does not name all that TLS needs.
+    jars = "zookeeper slf4j-nop netty-codec netty-resolver netty-transport-native-unix-common".split()
+    java = ["java", "-cp", ":".join(f"/usr/share/java/{jar}.jar" for jar in jars)]
 
     def command(self, server):
         return [*self.java, "org.apache.zookeeper.server.quorum.QuorumPeerMain", self.config(server)]
