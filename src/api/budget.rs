@@ -29,7 +29,7 @@ const ROOM_BYTES: usize = 64 << 20;
 /// The large requests that the node works on at once. A larger one goes alone.
 const TURN_BYTES: usize = 1 << 20;
 /// A turn lapses after this, since a client that does not read its replies would never end it.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+const LONGEST_TURN: Duration = Duration::from_millis(100);
 /// While others wait for room, a sender must deliver one such part of its request in each period.
 const PACE_PARTS: usize = 8;
 const PACE_PERIOD: Duration = Duration::from_secs(2);

@@ -37,6 +37,11 @@ impl Member {
     pub fn peer_address(&self) -> String {
         format!("{}:{}", self.host, self.peer_port)
     }
+
+    /// ZooKeeper's parser, which its clients run on a member's text, demands a second port.
+    pub fn shown_election_port(&self) -> u16 {
+        self.election_port.unwrap_or(self.peer_port.wrapping_add(1))
+    }
 }
 
 impl fmt::Display for MemberRole {
@@ -50,9 +55,7 @@ impl fmt::Display for MemberRole {
 
 impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // ZooKeeper's parser, which its clients run on this text, demands two ports.
-        let election_port = self.election_port.unwrap_or(self.peer_port.wrapping_add(1));
-        write!(f, "{}:{election_port}:{}", self.peer_address(), self.role)?;
+        write!(f, "{}:{}:{}", self.peer_address(), self.shown_election_port(), self.role)?;
         self.client.iter().try_for_each(|(host, port)| write!(f, ";{host}:{port}"))
     }
 }

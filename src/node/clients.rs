@@ -40,11 +40,16 @@ impl Clients {
 
     /// Returns false if the client was cut off instead.
     pub fn deliver(&mut self, to: ConnectionId, delivery: Delivery) -> bool {
-        self.count(delivery.event_bytes);
+        self.unsummed_bytes += delivery.event_bytes;
+        if self.unsummed_bytes > BACKLOG_BYTES {
+            self.sum();
+        }
         let Some(Client { outputs, traffic }) = self.by_id.get(&to) else { return true };
-        let limit = if self.is_short { SHORT_BACKLOG_BYTES } else { BACKLOG_BYTES };
-        // Only what was already waiting counts, so that one huge write cuts off no prompt reader.
-        if delivery.event_bytes > 0 && traffic.backlog_bytes.load(Relaxed) > limit {
+        // While there is room, only what was already waiting counts, so that one huge write cuts off
+        // no prompt reader.
+        let is_behind = traffic.backlog_bytes.load(Relaxed) > BACKLOG_BYTES
+            || (self.is_short && unsent(traffic) + delivery.event_bytes > SHORT_BACKLOG_BYTES);
+        if delivery.event_bytes > 0 && is_behind {
             let _ = outputs.send(Delivery { outputs: vec![Output::Closed(Error::TooSlow)], event_bytes: 0 });
             return false;
         }
@@ -53,40 +58,67 @@ impl Clients {
         true
     }
 
-    /// Sums the backlogs again each time that they may have grown by one client's limit.
-    fn count(&mut self, event_bytes: u64) {
-        self.unsummed_bytes += event_bytes;
-        if self.unsummed_bytes > BACKLOG_BYTES {
-            let backlogs = self.by_id.values().map(|client| client.traffic.backlog_bytes.load(Relaxed));
-            (self.is_short, self.unsummed_bytes) = (backlogs.sum::<u64>() > ALL_BACKLOGS_BYTES, 0);
+    /// Call it now and then, so that a shortage ends when its cause does.
+    pub fn review(&mut self) {
+        if self.is_short {
+            self.sum();
         }
     }
+
+    fn sum(&mut self) {
+        let all: u64 = self.by_id.values().map(|client| unsent(&client.traffic)).sum();
+        (self.is_short, self.unsummed_bytes) = (all > ALL_BACKLOGS_BYTES, 0);
+    }
+}
+
+fn unsent(traffic: &Traffic) -> u64 {
+    traffic.backlog_bytes.load(Relaxed) + traffic.sending_bytes.load(Relaxed)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const MIB: u64 = 1 << 20;
+
+    fn clients(count: u64) -> (Clients, Vec<Arc<Traffic>>) {
+        let (mut clients, traffic) = (Clients::default(), Vec::from_iter((0..count).map(|_| Arc::default())));
+        for (id, traffic) in (0..).zip(&traffic) {
+            let (outputs, traffic) = (mpsc::unbounded_channel().0, Arc::clone(traffic));
+            clients.insert(ConnectionId(id), Client { outputs, traffic });
+        }
+        (clients, traffic)
+    }
+
+    fn deliver(clients: &mut Clients, id: u64, event_bytes: u64) -> bool {
+        clients.deliver(ConnectionId(id), Delivery { outputs: Vec::new(), event_bytes })
+    }
+
     #[test]
     fn many_clients_that_never_read_are_cut_off_sooner_than_one_and_a_reader_never() {
-        const STEP: u64 = 1 << 20;
-        for (stuck, most_each) in [(1, BACKLOG_BYTES), (256, 5 * STEP)] {
-            let mut clients = Clients::default();
-            let traffic: Vec<Arc<Traffic>> = (0..=stuck).map(|_| Arc::default()).collect();
-            for (id, traffic) in (0..).zip(&traffic) {
-                let outputs = mpsc::unbounded_channel().0;
-                clients.insert(ConnectionId(id), Client { outputs, traffic: traffic.clone() });
-            }
+        for (stuck, most_each) in [(1, BACKLOG_BYTES + MIB), (256, 5 * MIB)] {
+            let (mut clients, traffic) = clients(1 + stuck);
             for _ in 0..100 {
-                let mut deliver = |id| {
-                    clients.deliver(ConnectionId(id), Delivery { outputs: Vec::new(), event_bytes: STEP })
-                };
-                assert!(deliver(0));
+                assert!(deliver(&mut clients, 0, MIB));
                 traffic[0].backlog_bytes.store(0, Relaxed);
-                (1..=stuck).for_each(|id| _ = deliver(id));
+                (1..=stuck).for_each(|id| _ = deliver(&mut clients, id, MIB));
             }
-            let most = traffic.iter().map(|it| it.backlog_bytes.load(Relaxed)).max().unwrap();
-            assert!((most_each..=most_each + STEP).contains(&most), "{stuck}: {most}");
+            assert_eq!(traffic.iter().map(|it| unsent(it)).max(), Some(most_each));
         }
+    }
+
+    #[test]
+    fn large_first_deliveries_are_refused_only_until_the_others_are_sent() {
+        let (mut clients, traffic) = clients(100);
+        let accepted = (0..100).take_while(|&id| {
+            let is_accepted = deliver(&mut clients, id, 32 * MIB);
+            let Traffic { backlog_bytes, sending_bytes, .. } = &*traffic[id as usize];
+            sending_bytes.store(backlog_bytes.swap(0, Relaxed), Relaxed);
+            is_accepted
+        });
+        assert_eq!(accepted.count(), 35);
+        traffic.iter().for_each(|it| it.sending_bytes.store(0, Relaxed));
+        clients.review();
+        assert!(deliver(&mut clients, 99, 32 * MIB));
     }
 }

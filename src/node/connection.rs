@@ -40,6 +40,8 @@ pub struct Connection {
     unanswered_bytes: usize,
     /// For the next submission.
     permits: Option<Permits>,
+    /// The replica has closed it, and will answer nothing more.
+    is_closed: bool,
 }
 
 type Permits = Box<dyn Send + Sync>;
@@ -66,6 +68,8 @@ pub struct Traffic {
     pub outstanding: AtomicU64,
     /// Events that the front end has yet to take.
     pub backlog_bytes: AtomicU64,
+    /// Those that it took last, until it comes back for more.
+    pub sending_bytes: AtomicU64,
 }
 
 impl Connection {
@@ -83,6 +87,7 @@ impl Connection {
             unanswered_requests: 0,
             unanswered_bytes: 0,
             permits: None,
+            is_closed: false,
         }
     }
 
@@ -161,9 +166,12 @@ impl Connection {
     }
 
     pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Output>> {
+        self.traffic.sending_bytes.store(0, Relaxed);
         let Some(Delivery { outputs, event_bytes }) = ready!(self.outputs.poll_recv(cx)) else {
             return Poll::Ready(vec![Output::Closed(Node::stopped())]);
         };
+        self.is_closed |= matches!(outputs.last(), Some(Output::Closed(_)));
+        self.traffic.sending_bytes.store(event_bytes, Relaxed);
         self.traffic.backlog_bytes.fetch_sub(event_bytes, Relaxed);
         self.traffic.sent.fetch_add(outputs.len() as u64, Relaxed);
         self.node.metrics().sent.fetch_add(outputs.len() as u64, Relaxed);
@@ -212,7 +220,7 @@ impl Drop for Connection {
         self.node.metrics().outstanding.fetch_sub(self.unanswered_requests as u64, Relaxed);
         self.node.0.busy_connections.fetch_sub((!self.unanswered.is_empty()).into(), Relaxed);
         let permits: Vec<_> = self.unanswered.drain(..).filter_map(|submission| submission.permits).collect();
-        if permits.is_empty() {
+        if permits.is_empty() || self.is_closed {
             return self.node.send(Input::Close(self.id));
         }
         let (node, id, mut unanswered) = (self.node.clone(), self.id, self.unanswered_requests);
@@ -227,5 +235,38 @@ impl Drop for Connection {
             drop(permits);
             node.send(Input::Close(id));
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::watch;
+
+    use super::*;
+    use crate::{
+        config::{Config, Settings},
+        node,
+        state::Command,
+    };
+
+    #[tokio::test]
+    async fn permits_are_let_go_when_the_replica_closes_a_connection_in_the_middle_of_a_call() {
+        let (directory, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
+        settings.set("dataDir", directory.path().to_str().unwrap());
+        let (node, running) = node::start(Arc::new(Config::new(&mut settings).unwrap())).await.unwrap();
+        let mut connection = node.connect(Caller::default());
+        let write = |command| Call::Write { command, retry: None };
+        let password = crate::model::Password([1; 16]);
+        connection.call(write(Command::OpenSession { password, timeout_ms: 40_000 })).await.unwrap();
+
+        // The end of the session closes the connection, with the ping unanswered.
+        let (released, permit) = watch::channel(());
+        connection.hold(permit);
+        let calls = [write(Command::CloseSession), Call::Ping];
+        connection.submit(calls.map(|call| Request { tag: 0, call }).into(), 0);
+        assert!(matches!(connection.recv().await[..], [Output::Reply { .. }, Output::Closed(_)]));
+        drop(connection);
+        assert!(released.is_closed());
+        running.stop().await;
     }
 }

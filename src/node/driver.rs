@@ -233,7 +233,7 @@ impl<'a> Driver<'a> {
         tracing::info!(round, candidate = %candidate.id, zxid = %candidate.zxid, "{role}: {reason}");
         let is_looking = role == Role::Looking;
         self.around.node.metrics().elections.fetch_add(is_looking.into(), Relaxed);
-        let (leader, epoch) = ((!is_looking).then_some(candidate.id), candidate.zxid.epoch());
+        let leader = (!is_looking).then_some(candidate.id);
         self.around.elections.send_modify(|elections| {
             if elections.len() == ELECTIONS_KEPT {
                 elections.pop_front();
@@ -243,7 +243,6 @@ impl<'a> Driver<'a> {
                 role,
                 round,
                 leader,
-                epoch,
                 reason: reason.to_string(),
             });
         });
@@ -256,6 +255,7 @@ impl<'a> Driver<'a> {
             return;
         }
         self.status_due = now + self.around.config.heartbeat;
+        self.clients.review();
         let status = self.replica.status();
         if let (false, true, Some(leader)) = (was_ready, is_ready, status.leader) {
             tracing::info!(epoch = status.epoch.0, %leader, zxid = %status.applied_zxid, "serving as {}", status.role);

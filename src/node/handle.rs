@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Connection, Metrics, clients::Client, disk};
 use crate::{
-    model::{Epoch, Error, Role, ServerId, Status},
+    model::{Error, Role, ServerId, Status},
     peer,
     replica::{ConnectionId, ConnectionReport, Image, Request},
     state::Caller,
@@ -66,7 +66,6 @@ pub struct Election {
     pub role: Role,
     pub round: u64,
     pub leader: Option<ServerId>,
-    pub epoch: Epoch,
     pub reason: String,
 }
 

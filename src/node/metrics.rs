@@ -70,10 +70,6 @@ impl Latency {
         (0..).zip(&self.buckets).map(|(bit, count)| (Duration::from_micros(1 << bit), count.load(Relaxed)))
     }
 
-    pub fn count(&self) -> u64 {
-        self.buckets().map(|(_, count)| count).sum()
-    }
-
     pub fn total(&self) -> Duration {
         Duration::from_micros(self.total_us.load(Relaxed))
     }

@@ -14,7 +14,7 @@ impl Replica {
             Command::Op(op) => self.admit_op(op)?,
             Command::Multi(ops) => {
                 for (index, op) in (0..).zip(ops) {
-                    self.admit_op(op).map_err(|cause| Error::Step { index, cause: Box::new(cause) })?;
+                    self.admit_op(op).map_err(|cause| cause.at_step(index))?;
                 }
             }
             Command::OpenSession { timeout_ms, .. } | Command::ResumeSession { timeout_ms, .. } => {

@@ -143,7 +143,6 @@ pub enum Turn {
 /// A connection as monitoring sees it.
 #[derive(Clone, Debug)]
 pub struct ConnectionReport {
-    pub id: ConnectionId,
     /// Its session, and that session's timeout in milliseconds.
     pub session: Option<(SessionId, u32)>,
     pub watched: Vec<Path>,

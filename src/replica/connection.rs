@@ -1,4 +1,4 @@
-//! A client connection's queue of requests and its output, and the order that they keep.
+//! A client connection's queue of requests, and the order in which they are answered.
 //!
 //! Writes are proposed as they come, so a pipeline never stalls. Everything else waits in the queue
 //! behind the connection's earlier writes, and is answered just before its next write is applied
@@ -7,8 +7,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::{
-    Call, ConnectionId, Effect, Freshness, Output, Replica, Reply, Request, barrier::BarrierId,
-    watches::Watching,
+    Call, ConnectionId, Freshness, Output, Replica, Reply, Request, barrier::BarrierId, watches::Watching,
 };
 use crate::{
     model::{Error, Zxid},
@@ -16,16 +15,13 @@ use crate::{
     zab::Time,
 };
 
-/// A connection with more than this in events waiting to be sent is cut off, since none may be dropped.
-pub const BACKLOG_BYTES: u64 = 64 << 20;
-
 #[derive(Default)]
 pub(super) struct Connections {
-    by_id: BTreeMap<ConnectionId, Box<Connection>>,
+    pub by_id: BTreeMap<ConnectionId, Box<Connection>>,
     /// Those that may have output.
-    awake: Vec<ConnectionId>,
+    pub awake: Vec<ConnectionId>,
     /// No fewer than the events that they hold.
-    events: usize,
+    pub events: usize,
 }
 
 pub(super) struct Connection {
@@ -33,10 +29,10 @@ pub(super) struct Connection {
     pub session: Option<Attachment>,
     pub watching: Watching,
     queue: VecDeque<Queued>,
-    outputs: Vec<Output>,
-    events: usize,
-    event_bytes: u64,
-    is_awake: bool,
+    pub outputs: Vec<Output>,
+    pub events: usize,
+    pub event_bytes: u64,
+    pub is_awake: bool,
 }
 
 enum Queued {
@@ -231,71 +227,5 @@ impl Replica {
         self.fail_waiting_reads(id);
         self.answer_write(id, Err(error));
         self.fail_waiting_reads(id);
-    }
-
-    /// Closes a connection from this side. Output that its session's lease does not cover is lost.
-    pub(super) fn disconnect(&mut self, id: ConnectionId, error: Error) {
-        let is_covered = self.may_speak(id);
-        self.hang_up(id, error, is_covered);
-    }
-
-    pub(super) fn hang_up(&mut self, id: ConnectionId, error: Error, keep_output: bool) {
-        let Some(mut connection) = self.connections.remove(id) else { return };
-        self.release(id, &connection);
-        if !keep_output {
-            connection.outputs = Vec::new();
-        }
-        connection.outputs.push(Output::Closed(error));
-        self.effects.push(Effect::Output { to: id, outputs: connection.outputs, event_bytes: 0 });
-    }
-
-    /// Undoes what a connection that has been removed left elsewhere.
-    pub(super) fn release(&mut self, id: ConnectionId, connection: &Connection) {
-        self.watches.forget(id, &connection.watching);
-        if let Some(session) = connection.session {
-            self.leases.detach(session.id, id);
-        }
-    }
-
-    /// Notes that up to `fired` more events are waiting. If that makes too many, cuts off the
-    /// connections that hold the most, so that the rest can have all of theirs.
-    pub(super) fn limit_events(&mut self, fired: usize) {
-        self.connections.events += fired;
-        if self.connections.events <= self.settings.waiting_events {
-            return;
-        }
-        let mut holders: Vec<_> = self.connections.iter().map(|(id, it)| (it.events, id)).collect();
-        holders.sort_unstable();
-        self.connections.events = holders.iter().map(|(events, _)| events).sum();
-        while self.connections.events > self.settings.waiting_events / 8 * 7
-            && let Some((events, id)) = holders.pop()
-        {
-            self.connections.events -= events;
-            self.hang_up(id, Error::TooSlow, false);
-        }
-    }
-
-    pub(super) fn emit_outputs(&mut self) {
-        let applied = self.applied_zxid();
-        for id in std::mem::take(&mut self.connections.awake) {
-            let Some(connection) = self.connections.by_id.get_mut(&id) else { continue };
-            connection.is_awake = false;
-            connection.watching.seal_events(applied, &mut connection.outputs);
-            if connection.outputs.is_empty() {
-                continue;
-            }
-            let event_bytes = connection.event_bytes;
-            if self.may_speak(id) {
-                let connection = self.connections.by_id.get_mut(&id).expect("it was just there");
-                (connection.events, connection.event_bytes) = (0, 0);
-                self.effects.push(Effect::Output {
-                    to: id,
-                    outputs: std::mem::take(&mut connection.outputs),
-                    event_bytes,
-                });
-            } else if event_bytes > BACKLOG_BYTES {
-                self.hang_up(id, Error::TooSlow, false);
-            }
-        }
     }
 }

@@ -18,7 +18,7 @@ pub enum Effect {
         stream: StreamId,
         image: Image,
     },
-    /// Report the ticket, if there is one, to [`Replica::stored`] once the task is durable.
+    /// Report the ticket, if there is one, to [`Replica::stored`](super::Replica::stored) once the task is durable.
     Store(Option<Ticket>, StorageTask),
     /// `event_bytes` is roughly the memory that the events among the outputs hold.
     Output {

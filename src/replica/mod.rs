@@ -22,6 +22,7 @@ mod image;
 mod lease;
 mod outage;
 mod outbox;
+mod output;
 mod status;
 mod watches;
 
@@ -29,9 +30,9 @@ use std::{ops::RangeInclusive, time::Duration};
 
 pub use apply::replay;
 pub use call::*;
-pub use connection::BACKLOG_BYTES;
 pub use effect::{Effect, Halt};
 pub use image::{Image, StorageTask};
+pub use output::BACKLOG_BYTES;
 
 use self::{
     audit::Audit, barrier::Barriers, connection::Connections, expiry::Expiry, history::History,

@@ -35,8 +35,7 @@ impl Replica {
 
     pub fn connection_reports(&self) -> Vec<ConnectionReport> {
         let session_of = |id| Some((id, self.state.session(id)?.timeout_ms));
-        let reports = self.connections.iter().map(|(id, connection)| ConnectionReport {
-            id,
+        let reports = self.connections.iter().map(|(_, connection)| ConnectionReport {
             session: connection.session.and_then(|attachment| session_of(attachment.id)),
             watched: connection.watching.paths().cloned().collect(),
         });
@@ -85,10 +84,7 @@ impl Replica {
 
     /// Until the change that seats it has run its course, a server cannot stand in for another.
     fn awaits_seat(&self, id: ServerId, disk: DiskId) -> bool {
-        self.applied.membership.as_ref().is_some_and(|membership| {
-            let seats = membership.outgoing.as_ref().unwrap_or(&membership.seats);
-            !seats.get(&id).is_some_and(|seat| seat.is_none_or(|holder| holder == disk))
-        })
+        self.applied.membership.as_ref().is_some_and(|membership| !membership.is_seated(id, disk))
     }
 
     fn last_zxid_of(&self, id: ServerId) -> Option<Zxid> {

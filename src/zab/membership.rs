@@ -50,6 +50,11 @@ impl Membership {
         self.seat_sets().any(|seats| holds_seat(seats, id, disk))
     }
 
+    /// Whether it has one that does not depend on a change which is still under way.
+    pub fn is_seated(&self, id: ServerId, disk: DiskId) -> bool {
+        holds_seat(self.outgoing.as_ref().unwrap_or(&self.seats), id, disk)
+    }
+
     /// Every server with a seat; during a change, some twice.
     pub fn voters(&self) -> impl Iterator<Item = ServerId> {
         self.seat_sets().flat_map(|seats| seats.keys().copied())

@@ -135,7 +135,7 @@ fn ensemble(context: &Context, status: &Status) -> String {
             ("syncLimit", &context.config.sync_limit),
             // ZooKeeper's number for Fast Leader Election.
             ("electionAlg", &3),
-            ("electionPort", &me.election_port.unwrap_or(me.peer_port)),
+            ("electionPort", &me.shown_election_port()),
             ("quorumPort", &me.peer_port),
             ("peerType", &u8::from(me.role == MemberRole::Observer)),
         ],

@@ -92,6 +92,6 @@ mod tests {
             baseline.tally(&metrics),
             Tally { received: 2, sent: 0, min_ms: 2, average_ms: 8.0, max_ms: 17 }
         );
-        assert_eq!(metrics.request_latency.count(), 9);
+        assert_eq!(metrics.request_latency.buckets().map(|(_, count)| count).sum::<u64>(), 9);
     }
 }
