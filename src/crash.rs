@@ -22,7 +22,7 @@ const MARKER: &[u8] = b"crash-here";
 enum Point {
     /// The leader has the write on disk, and has sent it to nobody.
     LoggedByLeader,
-    /// One follower has it on disk, and the leader has not counted its ack.
+    /// The leader and one follower have it on disk, and the leader has not committed it.
     LoggedByOneFollower,
     /// The leader has committed it, and has told nobody.
     AckedByMajority,
@@ -78,6 +78,9 @@ pub struct Trap {
     is_leading: bool,
     /// The batch with the marker, or for [`Point::Sync`] the epoch's first.
     batch: Option<(Zxid, Ticket)>,
+    /// Whether the leader has logged it, and whether the follower has. Either can come first.
+    is_stored: bool,
+    is_acked: bool,
     follower: Option<ServerId>,
     /// Whether the follower has been sent the commit.
     is_told: bool,
@@ -89,10 +92,12 @@ impl Trap {
         Trap { point: point(), ..Trap::default() }
     }
 
-    pub fn on_stored(&self, stored: Ticket) {
-        if self.point == Some(Point::LoggedByLeader) && self.batch.is_some_and(|(_, ticket)| stored >= ticket)
-        {
-            crash(Point::LoggedByLeader);
+    pub fn on_stored(&mut self, stored: Ticket) {
+        self.is_stored |= self.batch.is_some_and(|(_, ticket)| stored >= ticket);
+        match self.point {
+            Some(point @ Point::LoggedByLeader) if self.is_stored => crash(point),
+            Some(point @ Point::LoggedByOneFollower) if self.is_stored && self.is_acked => crash(point),
+            _ => {}
         }
     }
 
@@ -100,7 +105,11 @@ impl Trap {
         let (Some(point), Message::ToLeader(_, message)) = (self.point, message) else { return };
         let is_reached = match (point, message) {
             (Point::Discovery, Upstream::AckEpoch { .. }) => true,
-            (Point::LoggedByOneFollower | Point::Sync, Upstream::Ack(acked)) => self.covers(*acked),
+            (Point::Sync, Upstream::Ack(acked)) => self.covers(*acked),
+            (Point::LoggedByOneFollower, Upstream::Ack(acked)) => {
+                self.is_acked |= self.covers(*acked);
+                self.is_acked && self.is_stored
+            }
             // Two heartbeats give the commit the time to leave.
             (Point::CommitSentToOne, Upstream::Pong { .. })
                 if self.is_told && self.follower == Some(from) =>
