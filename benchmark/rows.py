@@ -45,7 +45,7 @@ ROWS = {row.name: row for row in [
     Row("ephemerals", "wide", "Sessions with 1,000 ephemerals, 10 at a time", work="ephemerals -c 10 -k 100", size=1000),
     Row("acl", "wide", "90% reads under ACLs of 10 entries", work="acl -k 1000", size=10),
     Row("deep", "wide", "90% reads, 50 levels down", work="deep -k 1000", size=50),
-    Row("five", "other", "Writes, 30x32, five servers", work="writes", columns="zookeeper zabra"),
+    Row("five", "other", "Writes, 30x32, five servers", work="writes"),
     Row("tls", "other", "Writes, 30x32, clients over TLS", work="writes"),
     Row("cli", "other", "A command that reads one node", unit="ms"),
     Row("load", "million", "1M nodes: creates while loading", once=True),
