@@ -184,6 +184,7 @@ impl<'a> Driver<'a> {
             }
             peer::Event::Snapshot(from, stream, image) => self.replica.receive_snapshot(from, stream, *image),
             peer::Event::SnapshotFailed(to, stream) => self.replica.snapshot_failed(to, stream),
+            peer::Event::HandshakeFailed(_) => {}
             peer::Event::Link(peer, change) => {
                 if self.around.network.update(peer, change) {
                     self.replica.link_reset(peer, self.around.network.is_linked(peer));

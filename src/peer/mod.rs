@@ -54,6 +54,8 @@ pub enum Event {
     Message(ServerId, Message),
     Snapshot(ServerId, StreamId, Box<Image>),
     SnapshotFailed(ServerId, StreamId),
+    /// Something answered at an address of this server, and the handshake with it then failed.
+    HandshakeFailed(ServerId),
     /// Give it to [`Network::update`].
     Link(ServerId, LinkChange),
 }
