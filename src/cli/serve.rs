@@ -14,7 +14,7 @@ use tracing_subscriber::EnvFilter;
 use super::{Failure, Result, exit, signals::Signals};
 use crate::{
     config::{self, Config, Settings},
-    server, tls,
+    peer, server, tls,
 };
 
 #[derive(clap::Args)]
@@ -164,6 +164,7 @@ fn check(config: &Config) -> Result {
     for files in config.client_tls.iter().chain(&config.peer_tls) {
         tls::Reloading::new(files).map_err(Failure::bad_input)?;
     }
+    peer::check_own_certificate(config).map_err(Failure::bad_input)?;
     let mut out = io::stdout();
     writeln!(
         out,

@@ -52,6 +52,8 @@ pub struct Config {
     pub peer_listen_address: String,
     pub peer_secret: Option<Secret>,
     pub peer_tls: Option<TlsFiles>,
+    /// Whether a peer's certificate must name the host of the member that it claims to be.
+    pub peer_hostname_verification: bool,
     /// Whether peers that are not on loopback may go without a secret or TLS.
     pub peer_insecure: bool,
     /// Where more addresses for the peers can be found.
@@ -143,6 +145,7 @@ impl Config {
             peer_listen_address,
             peer_secret: security::peer_secret(s)?,
             peer_tls: security::peer_tls(s)?,
+            peer_hostname_verification: s.or("ssl.quorum.hostnameVerification", true)?,
             peer_insecure: s.or("peer.insecure", false)?,
             lookup: Lookup::read(s)?,
             lookup_interval: s.millis("peer.lookupIntervalMs", 2000)?,

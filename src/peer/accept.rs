@@ -1,6 +1,11 @@
 //! The incoming side: accepts lanes and reports what arrives on them.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::IpAddr,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use hyper::server::conn::http2;
 use hyper_util::{
@@ -8,7 +13,6 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::{Notify, mpsc},
     task::JoinSet,
@@ -19,14 +23,17 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{
     Context, Event, FRAME_BYTES, Failure, KEEPALIVE, LinkChange, MESSAGE_BYTES, PATIENCE, Source,
-    WINDOW_BYTES, handshake,
+    WINDOW_BYTES,
+    handshake::{self, Socket},
     proto::{
-        Frame, Lane,
+        Frame, Hello, Lane, Members,
+        frame::Body,
         peer_server::{Peer, PeerServer},
     },
+    refusal::{LogLimit, Refusal},
     transfer, wire,
 };
-use crate::{config::Config, model::ServerId};
+use crate::{config::Config, model::ServerId, tls::Hosts};
 
 /// Far more than any ensemble has lanes. Connections beyond it are closed at once.
 const MAX_CONNECTIONS: usize = 1024;
@@ -41,13 +48,21 @@ pub(super) async fn bind(config: &Config) -> io::Result<TcpListener> {
 
 pub(super) async fn run(listener: TcpListener, context: Arc<Context>) {
     let mut connections = JoinSet::new();
+    let log_limit = Arc::new(Mutex::new(LogLimit::new(Instant::now())));
     loop {
         let accepted = listener.accept().await;
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok(_) if connections.len() >= MAX_CONNECTIONS => {}
             Ok((socket, from)) => {
-                let callee = Callee { context: context.clone(), from, proved: Arc::default() };
+                let callee = Callee {
+                    context: context.clone(),
+                    log_limit: log_limit.clone(),
+                    from: from.ip(),
+                    claimed: None,
+                    hosts: Hosts::default(),
+                    proved: Arc::default(),
+                };
                 connections.spawn(async move {
                     if let Err(failure) = callee.serve(socket).await {
                         tracing::debug!("a peer connection from {from} ended: {failure}");
@@ -66,26 +81,51 @@ pub(super) async fn run(listener: TcpListener, context: Arc<Context>) {
 #[derive(Clone)]
 struct Callee {
     context: Arc<Context>,
-    from: SocketAddr,
+    log_limit: Arc<Mutex<LogLimit<Caller>>>,
+    from: IpAddr,
+    /// The id in the caller's opening, which is good only for the log.
+    claimed: Option<ServerId>,
+    /// Those in the caller's certificate.
+    hosts: Hosts,
     proved: Arc<Notify>,
 }
 
+type Caller = (IpAddr, Option<ServerId>);
+
 impl Callee {
-    async fn serve(&self, socket: TcpStream) -> Result<(), Failure> {
-        socket.set_nodelay(true)?;
+    async fn serve(mut self, mut socket: TcpStream) -> Result<(), Failure> {
+        let proved = self.proved.clone();
         let served = async {
-            match &self.context.tls {
-                Some(tls) => self.speak_grpc(tls.acceptor().accept(socket).await?).await,
-                None => self.speak_grpc(socket).await,
-            }
+            handshake::open(&mut socket, &self.context).await?;
+            let socket = self.secure(socket).await.inspect_err(|refusal| self.log(refusal))?;
+            self.speak_grpc(socket).await
         };
         tokio::select! {
             ended = served => ended,
-            Err(_) = timeout(PATIENCE, self.proved.notified()) => Err("it did not prove itself in time".into()),
+            Err(_) = timeout(PATIENCE, proved.notified()) => Err("it did not prove itself in time".into()),
         }
     }
 
-    async fn speak_grpc(&self, socket: impl AsyncRead + AsyncWrite + Unpin) -> Result<(), Failure> {
+    async fn secure(&mut self, mut socket: TcpStream) -> Result<Box<dyn Socket>, Refusal> {
+        self.claimed = Some(handshake::read_id(&mut socket).await?);
+        let (socket, hosts) = handshake::answer(socket, &self.context).await?;
+        self.hosts = hosts;
+        Ok(socket)
+    }
+
+    fn log(&self, refusal: &Refusal) {
+        // A caller that hangs up has either died or logged its own reason.
+        if matches!(refusal, Refusal::Broken(_)) {
+            return;
+        }
+        let mut limit = self.log_limit.lock().expect("no holder panics");
+        if limit.allows((self.from, self.claimed), refusal, Instant::now()) {
+            let caller = self.claimed.map_or("a peer".into(), |id| format!("server {id}"));
+            tracing::warn!("refused {caller} at {}: {refusal}", self.from);
+        }
+    }
+
+    async fn speak_grpc(&self, socket: Box<dyn Socket>) -> Result<(), Failure> {
         let service = PeerServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES);
         http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -100,21 +140,28 @@ impl Callee {
         Ok(())
     }
 
-    async fn run_lane(&self, mut incoming: Streaming<Frame>, send: impl Fn(Frame)) -> Result<(), Status> {
-        let context = &*self.context;
-        let hello = handshake::answer(context, &mut incoming, send).await.inspect_err(|refusal| {
-            tracing::debug!("refused a peer at {}: {}", self.from, refusal.message());
-        })?;
-        self.proved.notify_one();
-        let peer = ServerId(hello.from);
-        match hello.lane() {
+    async fn run_lane(
+        &self,
+        hello: Hello,
+        incoming: Streaming<Frame>,
+        send: impl Fn(Frame),
+    ) -> Result<(), Status> {
+        let (context, peer, lane) = (&*self.context, ServerId(hello.from), hello.lane());
+        match lane {
             Lane::Snapshot => return transfer::receive(peer, incoming, context).await,
             Lane::Pulse => return relay(peer, incoming, context).await,
             Lane::Control | Lane::Log => {}
         }
         context.addresses.set(peer, Source::Greeting, hello.address);
         (context.report)(Event::Link(peer, LinkChange::Greeted));
-        let ended = relay(peer, incoming, context).await;
+        let tell_members = context.addresses.follow_log(|logged| {
+            let addresses = logged.iter().map(|(id, address)| (id.0, address.clone())).collect();
+            send(Frame { stream: 0, body: Some(Body::Members(Members { addresses })) });
+        });
+        let ended = tokio::select! {
+            ended = relay(peer, incoming, context) => ended,
+            () = tell_members, if lane == Lane::Control => Ok(()),
+        };
         (context.report)(Event::Link(peer, LinkChange::HungUp));
         ended
     }
@@ -136,11 +183,19 @@ impl Peer for Callee {
     type LinkStream = UnboundedReceiverStream<Result<Frame, Status>>;
 
     async fn link(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::LinkStream>, Status> {
+        let mut incoming = request.into_inner();
+        let Some(Frame { body: Some(Body::Hello(hello)), .. }) = incoming.message().await? else {
+            return Err(Status::invalid_argument("a lane must begin with a Hello"));
+        };
+        if let Err(refusal) = handshake::check_hello(&hello, &self.hosts, &self.context) {
+            self.log(&refusal);
+            return Err(Status::permission_denied(refusal.to_string()));
+        }
+        self.proved.notify_one();
         let (replies, outgoing) = mpsc::unbounded_channel();
         let callee = self.clone();
         tokio::spawn(async move {
-            if let Err(status) =
-                callee.run_lane(request.into_inner(), |frame| drop(replies.send(Ok(frame)))).await
+            if let Err(status) = callee.run_lane(hello, incoming, |frame| drop(replies.send(Ok(frame)))).await
             {
                 let _ = replies.send(Err(status));
             }

@@ -1,9 +1,8 @@
-//! Where peers might be found. An address only says where to dial: it never gives a vote.
+//! Where peers might be found, and which hosts their certificates must name. No address gives a vote.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::sync::watch;
 
 use crate::model::{Roster, ServerId};
 
@@ -17,37 +16,43 @@ pub enum Source {
     /// The membership in the log.
     Log,
     Config,
+    /// The membership in the log of this other server, for as long as we are linked to it. It is never
+    /// dialled. Without it, a server that missed a change of members could not admit a new leader, who
+    /// alone can send it that change.
+    LogOf(ServerId),
 }
 
 /// Each server's `host:port`, by source. Clones share one book.
 #[derive(Clone, Default)]
-pub struct AddressBook(Arc<Mutex<BTreeMap<(ServerId, Source), String>>>);
+pub struct AddressBook(watch::Sender<BTreeMap<(ServerId, Source), String>>);
 
 impl AddressBook {
     pub fn set(&self, server: ServerId, source: Source, address: String) {
-        self.entries().insert((server, source), address);
+        self.0.send_modify(|entries| drop(entries.insert((server, source), address)));
     }
 
     /// Replaces all that `source` has said.
     pub fn set_all(&self, source: Source, roster: &Roster) {
-        let mut entries = self.entries();
-        entries.retain(|&(_, from), _| from != source);
-        entries.extend(roster.iter().map(|(&server, member)| ((server, source), member.peer_address())));
+        self.replace(source, roster.iter().map(|(&server, member)| (server, member.peer_address())));
     }
 
-    /// Those worth dialling. A lookup only says where a server is, and introduces none.
+    pub(super) fn replace(&self, source: Source, addresses: impl IntoIterator<Item = (ServerId, String)>) {
+        self.0.send_modify(|entries| {
+            entries.retain(|&(_, from), _| from != source);
+            entries.extend(addresses.into_iter().map(|(server, address)| ((server, source), address)));
+        });
+    }
+
+    /// Those worth dialling. A lookup or another server's log introduces none.
     pub fn servers(&self) -> BTreeSet<ServerId> {
-        self.entries()
-            .keys()
-            .filter(|(_, source)| *source != Source::Lookup)
-            .map(|&(server, _)| server)
-            .collect()
+        let introduces = |source| matches!(source, Source::Greeting | Source::Log | Source::Config);
+        self.0.borrow().keys().filter(|&&(_, source)| introduces(source)).map(|&(server, _)| server).collect()
     }
 
     /// The addresses to try, in order.
     pub fn of(&self, server: ServerId) -> Vec<String> {
         let mut addresses: Vec<String> = Vec::new();
-        for (_, address) in self.entries().range((server, Source::Greeting)..=(server, Source::Config)) {
+        for (_, address) in self.0.borrow().range((server, Source::Greeting)..=(server, Source::Config)) {
             if !addresses.contains(address) {
                 addresses.push(address.clone());
             }
@@ -55,7 +60,48 @@ impl AddressBook {
         addresses
     }
 
-    fn entries(&self) -> MutexGuard<'_, BTreeMap<(ServerId, Source), String>> {
-        self.0.lock().expect("no holder panics")
+    /// The hosts, one of which its certificate must name. Neither its own word nor a lookup's counts.
+    pub(super) fn hosts(&self, server: ServerId) -> BTreeSet<String> {
+        let counts = |source| match source {
+            Source::Greeting | Source::Lookup => false,
+            Source::Log | Source::Config => true,
+            Source::LogOf(other) => other != server,
+        };
+        let entries = self.0.borrow();
+        let trusted = entries.iter().filter(|&(&(id, source), _)| id == server && counts(source));
+        trusted.filter_map(|(_, address)| Some(address.rsplit_once(':')?.0.into())).collect()
+    }
+
+    /// Gives `tell` the addresses in our own log, now and whenever they change. It never returns.
+    pub(super) async fn follow_log(&self, tell: impl Fn(&BTreeMap<ServerId, String>)) {
+        let (mut book, mut told) = (self.0.subscribe(), BTreeMap::new());
+        book.mark_changed();
+        while book.changed().await.is_ok() {
+            let entries = book.borrow_and_update();
+            let logged = entries.iter().filter(|((_, source), _)| *source == Source::Log);
+            let logged = logged.map(|(&(server, _), address)| (server, address.clone())).collect();
+            if logged != told {
+                tell(&logged);
+                told = logged;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_has_no_say_in_the_host_that_its_certificate_must_name() {
+        let (book, server) = (AddressBook::default(), ServerId(3));
+        for source in [Source::Greeting, Source::Lookup, Source::LogOf(server)] {
+            book.set(server, source, "claimed:2888".into());
+        }
+        book.set(ServerId(2), Source::Config, "another:2888".into());
+        book.set(server, Source::Config, "[::1]:2888".into());
+        book.set(server, Source::Log, "logged:2888".into());
+        book.set(server, Source::LogOf(ServerId(2)), "moved:2888".into());
+        assert_eq!(Vec::from_iter(book.hosts(server)), ["[::1]", "logged", "moved"]);
     }
 }

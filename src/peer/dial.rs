@@ -1,72 +1,110 @@
 //! The outgoing side: keeps two lanes open to one peer. Each peer has a task of its own, so a dead
 //! or slow one delays no other.
 
-use std::{error::Error, io, pin::Pin, sync::Arc, task, time::Duration};
+use std::{
+    error::Error,
+    io,
+    pin::Pin,
+    sync::Arc,
+    task,
+    time::{Duration, Instant},
+};
 
 use futures_util::{StreamExt, stream::BoxStream};
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     sync::{Notify, mpsc},
     time::timeout,
 };
 use tokio_stream::{Stream, wrappers::UnboundedReceiverStream};
 use tonic::{
-    Status, Streaming,
+    Code, Status, Streaming,
     transport::{Channel, Endpoint, Uri},
 };
 
 use super::{
-    Context, Event, Failure, KEEPALIVE, Lanes, LinkChange, PATIENCE, WINDOW_BYTES, handshake,
+    Context, Event, Failure, KEEPALIVE, Lanes, LinkChange, PATIENCE, Source, WINDOW_BYTES,
+    handshake::{self, Socket},
     proto::{Frame, Lane, frame::Body, peer_client::PeerClient},
+    refusal::{LogLimit, Refusal},
 };
-use crate::{model::ServerId, tls::server_name};
+use crate::model::ServerId;
 
 const LEAST_BACKOFF: Duration = Duration::from_millis(20);
 const MOST_BACKOFF: Duration = Duration::from_millis(500);
 
+/// Why a lane could not be opened, and at which address.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DialError {
+    #[error("no address is known for it")]
+    NoAddress,
+    #[error("{}: {}", .0.escape_debug(), .1)]
+    Unreachable(String, io::Error),
+    /// Something answered there.
+    #[error("{}: {}", .0.escape_debug(), .1)]
+    Handshake(String, Refusal),
+}
+
 pub(super) async fn keep_linked(peer: ServerId, retry: Arc<Notify>, context: Arc<Context>) {
     let (mut backoff, mut last_complaint) = (LEAST_BACKOFF, String::new());
+    let mut log_limit = LogLimit::new(Instant::now());
     loop {
+        backoff = (backoff * 2).min(MOST_BACKOFF);
         match open_lanes(peer, &context).await {
-            Ok((lanes, [mut control, mut log])) => {
+            Ok((lanes, [control, mut log])) => {
                 tracing::info!("connected to server {peer}");
                 (context.report)(Event::Link(peer, LinkChange::Dialled(lanes)));
                 tokio::select! {
-                    _ = control.message() => {}
+                    () = learn_members(peer, control, &context) => {}
                     _ = log.message() => {}
                 }
+                context.addresses.replace(Source::LogOf(peer), []);
                 (context.report)(Event::Link(peer, LinkChange::Dropped));
                 tracing::info!("lost the connection to server {peer}");
                 (backoff, last_complaint) = (LEAST_BACKOFF, String::new());
             }
+            Err(DialError::Handshake(address, refusal)) => {
+                if log_limit.allows((), &refusal, Instant::now()) {
+                    let address = address.escape_debug();
+                    tracing::warn!("the handshake with server {peer} at {address} failed: {refusal}");
+                }
+                (context.report)(Event::HandshakeFailed(peer));
+            }
             Err(failure) => {
                 let complaint = failure.to_string();
                 if complaint != last_complaint {
-                    tracing::warn!("cannot reach server {peer}: {}", complaint.escape_debug());
+                    tracing::warn!("cannot reach server {peer}: {complaint}");
                 }
-                (backoff, last_complaint) = ((backoff * 2).min(MOST_BACKOFF), complaint);
+                last_complaint = complaint;
             }
         }
         let _ = timeout(backoff.mul_f64(0.5 + fastrand::f64() / 2.0), retry.notified()).await;
     }
 }
 
+/// Notes what the peer's log says of the members, until the control lane ends.
+async fn learn_members(peer: ServerId, mut control: Streaming<Frame>, context: &Context) {
+    while let Ok(Some(Frame { body: Some(Body::Members(members)), .. })) = control.message().await {
+        let addresses = members.addresses.into_iter().map(|(id, address)| (ServerId(id), address));
+        context.addresses.replace(Source::LogOf(peer), addresses);
+    }
+}
+
 async fn open_lanes(
     peer: ServerId,
     context: &Arc<Context>,
-) -> Result<(Lanes, [Streaming<Frame>; 2]), Failure> {
+) -> Result<(Lanes, [Streaming<Frame>; 2]), DialError> {
     let open = |lane| async move {
         let (sender, frames) = mpsc::unbounded_channel();
         let end = open_lane(peer, lane, context).await?.carry(UnboundedReceiverStream::new(frames));
-        Ok::<_, Failure>((sender, end))
+        Ok::<_, DialError>((sender, end))
     };
     let ((control, control_end), (log, log_end)) = tokio::try_join!(open(Lane::Control), open(Lane::Log))?;
     Ok((Lanes { control, log }, [control_end, log_end]))
 }
 
-/// The frames that a lane sends come in parts: those of the handshake, then those that it is for.
+/// The frames that a lane sends come in parts: its `Hello`, then those that it is for.
 struct Frames(BoxStream<'static, Frame>);
 
 /// A lane whose far end has proved itself.
@@ -96,13 +134,17 @@ pub(super) async fn open_lane(
     peer: ServerId,
     lane: Lane,
     context: &Arc<Context>,
-) -> Result<OpenLane, Failure> {
-    let mut failure = Failure::from("no address is known for it");
+) -> Result<OpenLane, DialError> {
+    let mut failure = DialError::NoAddress;
     for address in context.addresses.of(peer) {
-        match timeout(PATIENCE, open_lane_at(&address, peer, lane, context)).await {
+        let latest = match timeout(PATIENCE, open_lane_at(&address, peer, lane, context)).await {
             Ok(Ok(opened)) => return Ok(opened),
-            Ok(Err(cause)) => failure = format!("{address}: {}", root_cause(&*cause)).into(),
-            Err(_) => failure = format!("{address}: no answer").into(),
+            Ok(Err(error)) => error,
+            Err(_) => DialError::Unreachable(address, io::Error::other("no answer")),
+        };
+        // A stale address where nothing listens must not hide one that answered.
+        if !matches!(failure, DialError::Handshake(..)) {
+            failure = latest;
         }
     }
     Err(failure)
@@ -113,28 +155,35 @@ async fn open_lane_at(
     peer: ServerId,
     lane: Lane,
     context: &Arc<Context>,
-) -> Result<OpenLane, Failure> {
-    let channel = connect(address, context).await?;
+) -> Result<OpenLane, DialError> {
+    let unreachable = |error| DialError::Unreachable(address.into(), error);
+    let mut socket = TcpStream::connect(address).await.map_err(unreachable)?;
+    handshake::open(&mut socket, context).await.map_err(unreachable)?;
+    greet(socket, peer, lane, context).await.map_err(|refusal| DialError::Handshake(address.into(), refusal))
+}
+
+async fn greet(
+    socket: TcpStream,
+    peer: ServerId,
+    lane: Lane,
+    context: &Context,
+) -> Result<OpenLane, Refusal> {
+    let broken = |error: &(dyn Error + 'static)| Refusal::Broken(io::Error::other(root_cause(error)));
+    let socket = handshake::call(socket, peer, context).await?;
+    let channel = channel_over(socket).await.map_err(|error| broken(&*error))?;
     let (outgoing, parts) = mpsc::unbounded_channel::<Frames>();
-    let send = |frame| drop(outgoing.send(Frames(tokio_stream::once(frame).boxed())));
-    let hello = handshake::hello(context, peer, lane);
-    send(handshake::frame(Body::Hello(hello.clone())));
-    let frames = UnboundedReceiverStream::new(parts).flatten();
-    let mut incoming = PeerClient::new(channel).link(frames).await?.into_inner();
-    handshake::call(context, &hello, &mut incoming, send).await?;
-    Ok(OpenLane { outgoing, incoming })
+    let hello = Frame { stream: 0, body: Some(Body::Hello(handshake::hello(context, peer, lane))) };
+    let _ = outgoing.send(Frames(tokio_stream::once(hello).boxed()));
+    match PeerClient::new(channel).link(UnboundedReceiverStream::new(parts).flatten()).await {
+        Ok(accepted) => Ok(OpenLane { outgoing, incoming: accepted.into_inner() }),
+        Err(status) if status.code() == Code::PermissionDenied => {
+            Err(Refusal::Answered(status.message().into()))
+        }
+        Err(status) => Err(broken(&status)),
+    }
 }
 
-async fn connect(address: &str, context: &Context) -> Result<Channel, Failure> {
-    let socket = TcpStream::connect(address).await?;
-    socket.set_nodelay(true)?;
-    let Some(tls) = &context.tls else { return channel_over(socket).await };
-    channel_over(tls.connector().connect(server_name(address)?, socket).await?).await
-}
-
-async fn channel_over(
-    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> Result<Channel, Failure> {
+async fn channel_over(socket: Box<dyn Socket>) -> Result<Channel, Failure> {
     // A lane is one connection, so the channel gets no second.
     let mut socket = Some(TokioIo::new(socket));
     let connector = tower::service_fn(move |_: Uri| {

@@ -11,6 +11,7 @@ mod dial;
 mod handshake;
 mod lookup;
 mod pulse;
+mod refusal;
 mod transfer;
 mod wire;
 
@@ -20,7 +21,7 @@ pub use addresses::{AddressBook, Source};
 pub use pulse::Pulse;
 use tokio::{
     sync::{Notify, mpsc},
-    task::{AbortHandle, JoinSet},
+    task::{AbortHandle, JoinSet, spawn_blocking},
 };
 
 use self::proto::Frame;
@@ -54,7 +55,8 @@ pub enum Event {
     Message(ServerId, Message),
     Snapshot(ServerId, StreamId, Box<Image>),
     SnapshotFailed(ServerId, StreamId),
-    /// Something answered at an address of this server, and the handshake with it then failed.
+    /// We dialled this server, something answered, and the handshake failed. No other address of its
+    /// worked. It is reported again at each attempt, and never for a refused connection or a timeout.
     HandshakeFailed(ServerId),
     /// Give it to [`Network::update`].
     Link(ServerId, LinkChange),
@@ -78,6 +80,7 @@ pub struct Lanes {
 struct Context {
     config: Arc<Config>,
     tls: Option<tls::Reloading>,
+    secret: Option<tls::SharedSecret>,
     addresses: AddressBook,
     report: Box<dyn Fn(Event) + Send + Sync>,
 }
@@ -96,6 +99,13 @@ struct Link {
     transfer: Option<AbortHandle>,
 }
 
+/// Checks this server's certificate against its own line, as its peers will.
+pub fn check_own_certificate(config: &Config) -> Result<(), tls::Error> {
+    let files =
+        config.peer_tls.as_ref().filter(|_| config.peer_hostname_verification && !config.is_standalone());
+    files.map_or(Ok(()), |files| tls::check_own_host(files, &config.roster[&config.id].host))
+}
+
 impl Network {
     /// Listens, unless the server is standalone, and dials the configured peers.
     pub async fn start(
@@ -103,9 +113,11 @@ impl Network {
         report: impl Fn(Event) + Send + Sync + 'static,
     ) -> io::Result<Network> {
         let tls = config.peer_tls.as_ref().map(tls::Reloading::new).transpose().map_err(io::Error::other)?;
+        let secret = config.peer_secret.clone();
+        let secret = spawn_blocking(move || secret.as_ref().map(tls::SharedSecret::derive)).await?;
         let addresses = AddressBook::default();
         addresses.set_all(Source::Config, &config.roster);
-        let context = Arc::new(Context { config, tls, addresses, report: Box::new(report) });
+        let context = Arc::new(Context { config, tls, secret, addresses, report: Box::new(report) });
         let mut network = Network { context, links: BTreeMap::new(), tasks: JoinSet::new() };
         if !network.context.config.is_standalone() {
             let listener = accept::bind(&network.context.config).await?;

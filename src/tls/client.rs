@@ -4,12 +4,12 @@ use std::{io, sync::Arc};
 
 use rustls::{
     ClientConfig, RootCertStore,
-    pki_types::{PrivateKeyDer, ServerName, pem::PemObject},
+    pki_types::{InvalidDnsNameError, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{certificates, provider, server_name};
+use super::{certificates, provider};
 use crate::client::{Certificate, ClientTlsConfig, TlsIdentity};
 
 /// The contents of PEM files.
@@ -51,4 +51,10 @@ impl ClientPem {
             None => builder.with_no_client_auth(),
         })
     }
+}
+
+/// The name that the certificate of the server at `host:port` must have.
+fn server_name(address: &str) -> Result<ServerName<'static>, InvalidDnsNameError> {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+    host.trim_matches(['[', ']']).to_owned().try_into()
 }

@@ -1,6 +1,8 @@
-//! TLS from PEM files, for clients and for peers.
+//! TLS for clients and for peers: from PEM files, or from a shared secret.
 
 mod client;
+mod hosts;
+mod secret;
 mod subject;
 mod version1;
 
@@ -11,14 +13,16 @@ use std::{
 };
 
 pub use client::ClientPem;
+pub use hosts::Hosts;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, InvalidDnsNameError, PrivateKeyDer, ServerName, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
     sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
 };
+pub use secret::SharedSecret;
 pub use subject::subject;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -74,7 +78,8 @@ impl Reloading {
         self.ends().server.into()
     }
 
-    /// It offers HTTP/2, shows our certificate, and checks the server's against the name dialled.
+    /// It shows our certificate, and checks who signed the server's. It does not check the name that it
+    /// is given, so the caller must look for the right one in the server's [`Hosts`].
     pub fn connector(&self) -> TlsConnector {
         self.ends().client.into()
     }
@@ -119,18 +124,20 @@ impl Contents {
         };
         let standard = verifier.map_err(blame(&files.certificate))?;
         let algorithms = ring.signature_verification_algorithms;
+        let clients = Arc::new(version1::Verifier { standard, authorities, algorithms });
         let versions = if files.allow_tls12 { &[&TLS13, &TLS12][..] } else { &[&TLS13] };
 
         let mut server = ServerConfig::builder_with_provider(ring.clone())
             .with_protocol_versions(versions)
             .expect("ring has both versions")
-            .with_client_cert_verifier(Arc::new(version1::Verifier { standard, authorities, algorithms }))
+            .with_client_cert_verifier(clients.clone())
             .with_cert_resolver(identity.clone());
         server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         let mut client = ClientConfig::builder_with_provider(ring)
             .with_protocol_versions(versions)
             .expect("ring has both versions")
-            .with_root_certificates(roots)
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(hosts::AnyHost { roots, clients }))
             .with_client_cert_resolver(identity);
         client.alpn_protocols = vec![b"h2".into()];
         Ok(Ends { server: Arc::new(server), client: Arc::new(client) })
@@ -149,10 +156,17 @@ impl Contents {
     }
 }
 
-/// The name that the certificate of the server at `host:port` must have.
-pub fn server_name(address: &str) -> Result<ServerName<'static>, InvalidDnsNameError> {
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-    host.trim_matches(['[', ']']).to_owned().try_into()
+/// Checks that peers who know this server as `host` would accept its certificate.
+pub fn check_own_host(files: &TlsFiles, host: &str) -> Result<(), Error> {
+    let chain = certificates(&Contents::read(files)?.certificate).map_err(blame(&files.certificate))?;
+    let named = Hosts::of(&chain);
+    if named.include(host) {
+        return Ok(());
+    }
+    Err(blame(&files.certificate)(format!(
+        "it is for {named}, not for {host}, the host in this server's server.N line; issue one for that \
+         host, correct the line, or set ssl.quorum.hostnameVerification=false on every server"
+    )))
 }
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is what tonic uses")]
@@ -193,11 +207,12 @@ mod tests {
         TlsFiles { certificate, key, authorities, client_auth: ClientAuth::Need, allow_tls12: true }
     }
 
-    /// The subject that the server sees, if the handshake succeeds.
+    /// The subject that the server sees, if the handshake succeeds and its own certificate is for `name`.
     async fn meet(client: &Reloading, server: &Reloading, name: &'static str) -> Option<String> {
         let (near, far) = tokio::io::duplex(1 << 16);
         let dialled = client.connector().connect(name.try_into().unwrap(), near);
-        let (_dialled, accepted) = tokio::try_join!(dialled, server.acceptor().accept(far)).ok()?;
+        let (dialled, accepted) = tokio::try_join!(dialled, server.acceptor().accept(far)).ok()?;
+        Hosts::of(dialled.get_ref().1.peer_certificates()?).include(name).then_some(())?;
         subject(&accepted.get_ref().1.peer_certificates()?[0])
     }
 

@@ -1,4 +1,4 @@
-//! Client certificates of X.509 version 1.
+//! Clients' and peers' certificates of X.509 version 1.
 //!
 //! `openssl x509 -req` made these by default until release 3.2, and Java accepts them, so
 //! ZooKeeper's users have them; webpki reads only version 3. Having no extensions, one takes little
@@ -26,7 +26,8 @@ pub struct Verifier {
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
-fn version1<'a>(der: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
+/// `None` unless it is of version 1.
+pub fn parse<'a>(der: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
     let (rest, certificate) = parse_x509_certificate(der).ok()?;
     let is_plain = certificate.version() == X509Version::V1 && certificate.extensions().is_empty();
     (is_plain && rest.is_empty()).then_some(certificate)
@@ -46,7 +47,7 @@ fn has_signed(
 impl Verifier {
     fn is_issuer(&self, authority: &CertificateDer<'_>, issued: &X509Certificate) -> bool {
         let Ok((_, authority)) = parse_x509_certificate(authority) else { return false };
-        // Nothing here checks names, so an authority that is limited to some cannot vouch.
+        // Nothing here applies name constraints, so an authority that has any cannot vouch.
         let is_limited = authority.extensions().iter().any(|it| it.oid == OID_X509_EXT_NAME_CONSTRAINTS);
         let (signed, signature) = (issued.tbs_certificate.as_ref(), &issued.signature_value.data);
         !is_limited
@@ -62,7 +63,7 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let Some(certificate) = version1(end_entity) else {
+        let Some(certificate) = parse(end_entity) else {
             return self.standard.verify_client_cert(end_entity, intermediates, now);
         };
         let (validity, now) = (certificate.validity(), now.as_secs() as i64);
@@ -83,7 +84,7 @@ impl ClientCertVerifier for Verifier {
         der: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let Some(certificate) = version1(der) else {
+        let Some(certificate) = parse(der) else {
             return self.standard.verify_tls12_signature(message, der, signed);
         };
         let scheme = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme);
@@ -102,7 +103,7 @@ impl ClientCertVerifier for Verifier {
         der: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let Some(certificate) = version1(der) else {
+        let Some(certificate) = parse(der) else {
             return self.standard.verify_tls13_signature(message, der, signed);
         };
         verify_tls13_signature_with_raw_key(
@@ -150,7 +151,7 @@ mod tests {
     use super::*;
     use crate::{
         config::{ClientAuth, TlsFiles},
-        tls::{Reloading, provider, subject},
+        tls::{Hosts, Reloading, provider, subject},
     };
 
     type Authority = CertifiedIssuer<'static, KeyPair>;
@@ -180,6 +181,11 @@ mod tests {
         let signature = by.key().sign(&body).unwrap();
         let bit_string = [&[3, signature.len() as u8 + 1, 0], &signature[..]].concat();
         sequence(&[body, modern[1].clone(), bit_string]).into()
+    }
+
+    fn issue_pem(by: &Authority, key: &KeyPair) -> String {
+        let encoded = BASE64_STANDARD.encode(issue(by, key, IN_DATE));
+        format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n")
     }
 
     fn store(directory: &tempfile::TempDir, pem: String, trusted: &Authority) -> TlsFiles {
@@ -221,7 +227,7 @@ mod tests {
     #[tokio::test]
     async fn a_version_1_client_needs_its_key_its_dates_and_a_trusted_signature() {
         let (ours, key) = (authority(None), KeyPair::generate().unwrap());
-        assert!(version1(&issue(&ours, &key, IN_DATE)).is_some());
+        assert!(parse(&issue(&ours, &key, IN_DATE)).is_some());
         assert!(admits(&ours, issue(&ours, &key, IN_DATE), &key).await);
 
         assert!(!admits(&ours, issue(&ours, &key, IN_DATE), &KeyPair::generate().unwrap()).await);
@@ -234,12 +240,29 @@ mod tests {
         assert!(!admits(&limited, issue(&limited, &key, IN_DATE), &key).await);
     }
 
+    #[tokio::test]
+    async fn a_version_1_peer_needs_a_trusted_signature_and_is_known_by_its_common_name() {
+        let (ours, key) = (authority(None), KeyPair::generate().unwrap());
+        let peer = |by: &Authority| {
+            let directory = tempfile::tempdir().unwrap();
+            let tls = Reloading::new(&store(&directory, key.serialize_pem() + &issue_pem(by, &key), &ours))
+                .unwrap();
+            (tls.connector(), tls.acceptor())
+        };
+        for (signer, is_trusted) in [(&ours, true), (&authority(None), false)] {
+            let (near, far) = tokio::io::duplex(1 << 16);
+            let dialled = peer(&ours).0.connect("any".try_into().unwrap(), near);
+            let met = tokio::try_join!(dialled, peer(signer).1.accept(far));
+            let hosts = met.ok().map(|(near, _)| Hosts::of(near.get_ref().1.peer_certificates().unwrap()));
+            assert_eq!(hosts.map(|hosts| hosts.include("old")), is_trusted.then_some(true));
+        }
+    }
+
     #[test]
     fn our_own_certificate_may_be_version_1_but_must_match_the_key() {
         let (directory, ours, key) =
             (tempfile::tempdir().unwrap(), authority(None), KeyPair::generate().unwrap());
-        let encoded = BASE64_STANDARD.encode(issue(&ours, &key, IN_DATE));
-        let certificate = format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n");
+        let certificate = issue_pem(&ours, &key);
         let load =
             |key: &KeyPair| Reloading::new(&store(&directory, key.serialize_pem() + &certificate, &ours));
         assert!(load(&key).is_ok());

@@ -38,15 +38,12 @@ impl Network {
         let ids = ensemble.ids();
         let pairs = ids.iter().flat_map(|&from| ids.iter().map(move |&to| ((from, to), Condition::Clear)));
         let conditions = watch::Sender::new(pairs.collect());
-        let callers: Vec<_> =
-            ids.iter().map(|&id| (id, format!("{}:{PEER_PORT}", ensemble.ip(id)))).collect();
         let mut proxies = JoinSet::new();
         for id in ids {
             let hidden = SocketAddr::from((ensemble.ip(id), HIDDEN_PORT));
             ensemble.set_on(id, "peer.listenAddress", hidden);
             let listener = TcpListener::bind((ensemble.ip(id), PEER_PORT)).await.unwrap();
-            let proxy =
-                Proxy { callee: id, hidden, callers: callers.clone(), conditions: conditions.subscribe() };
+            let proxy = Proxy { callee: id, hidden, conditions: conditions.subscribe() };
             proxies.spawn(async move {
                 let mut connections = JoinSet::new();
                 while let Ok((socket, _)) = listener.accept().await {
@@ -72,8 +69,6 @@ impl Network {
 struct Proxy {
     callee: ServerId,
     hidden: SocketAddr,
-    /// Each server, and the address that it gives in its greeting.
-    callers: Vec<(ServerId, String)>,
     conditions: watch::Receiver<Conditions>,
 }
 
@@ -82,19 +77,14 @@ impl Proxy {
         let mut inner = TcpStream::connect(self.hidden).await?;
         outer.set_nodelay(true)?;
         inner.set_nodelay(true)?;
-        let (mut greeting, (mut from_caller, to_caller)) = (Vec::new(), outer.split());
-        let caller = loop {
-            if from_caller.read_buf(&mut greeting).await? == 0 {
-                return Ok(());
-            }
-            let is_named = |address: &str| greeting.windows(address.len()).any(|it| it == address.as_bytes());
-            if let Some((caller, _)) = self.callers.iter().find(|(_, address)| is_named(address)) {
-                break *caller;
-            }
-        };
+        let (mut from_caller, to_caller) = outer.split();
+        // A connection opens with the protocol's version and the caller's id, both in the clear.
+        let mut opening = [[0; 8]; 2];
+        from_caller.read_exact(opening.as_flattened_mut()).await?;
+        let caller = ServerId(u64::from_be_bytes(opening[1]));
         let (from_callee, to_callee) = inner.split();
         tokio::select! {
-            ended = self.pump((caller, self.callee), greeting.as_slice().chain(from_caller), to_callee) => ended,
+            ended = self.pump((caller, self.callee), opening.as_flattened().chain(from_caller), to_callee) => ended,
             ended = self.pump((self.callee, caller), from_callee, to_caller) => ended,
         }
     }

@@ -1,7 +1,9 @@
 //! What an operator does to a running ensemble: grow, repair, secure and watch it.
 
+mod certificates;
 mod faulty_disk;
 mod full_disk;
+mod handshake;
 mod http;
 mod load;
 mod lookup;

@@ -3,41 +3,27 @@
 use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use zabra::model::{Health, ServerId, Zxid};
 
-use super::{Page, admin, client_of, exchange, member, whole};
+use super::{Page, admin, certificates::Authority, client_of, exchange, member, whole};
 use crate::harness::{Ensemble, SUPER_LOGIN};
 
-const ONE: ServerId = ServerId(1);
-const TWO: ServerId = ServerId(2);
-const THREE: ServerId = ServerId(3);
+pub const ONE: ServerId = ServerId(1);
+pub const TWO: ServerId = ServerId(2);
+pub const THREE: ServerId = ServerId(3);
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    fn new() -> Authority {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Authority(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    /// Gives a server a certificate for its address, and makes it trust `trusted` alone.
-    fn equip(&self, ensemble: &mut Ensemble, id: ServerId, trusted: &Authority) {
-        let (params, key) =
-            (CertificateParams::new([ensemble.ip(id).to_string()]), KeyPair::generate().unwrap());
-        let identity = key.serialize_pem() + &params.unwrap().signed_by(&key, &self.0).unwrap().pem();
-        for (store, pem) in [("keyStore", identity), ("trustStore", trusted.0.pem())] {
-            let path = ensemble.dir().join(format!("{store}-{id}.pem"));
-            fs::write(&path, pem).unwrap();
-            ensemble.set_on(id, &format!("ssl.quorum.{store}.location"), path.display());
-        }
-        ensemble.set_on(id, "sslQuorum", true);
-    }
+/// Founds a cluster of three, and leaves server 3 stopped with an empty disk.
+pub async fn found_and_wipe_third(ensemble: &mut Ensemble) {
+    ensemble.start_all();
+    whole(ensemble, 3).await;
+    ensemble.kill(THREE);
+    ensemble.wipe(THREE);
+    ensemble.leader().await;
+    ensemble.status_when(ONE, "a loss", |status| member(status, THREE).health == Health::Down).await;
 }
 
 /// Checks that servers 1 and 2 serve, that they log `cause`, and that server 3 gets nothing.
-async fn third_is_shut_out(ensemble: &Ensemble, cause: &str) {
+pub async fn third_is_shut_out(ensemble: &Ensemble, cause: &str) {
     ensemble.status_when(ONE, "readiness", |status| status.ready).await;
     client_of(ensemble, ONE).await.create("/private", "").await.unwrap();
     ensemble.logged(ONE, cause).await;
@@ -49,10 +35,10 @@ async fn third_is_shut_out(ensemble: &Ensemble, cause: &str) {
 #[tokio::test]
 async fn a_peer_with_the_wrong_secret_is_refused() {
     let mut ensemble = Ensemble::new(3);
-    ensemble.set("foundingGraceMs", 100);
     ensemble.set("peer.secret", "right");
+    found_and_wipe_third(&mut ensemble).await;
     ensemble.set_on(THREE, "peer.secret", "wrong");
-    ensemble.start_all();
+    ensemble.start(THREE);
     third_is_shut_out(&ensemble, "do not have the same peer.secret").await;
     ensemble.logged(THREE, "do not have the same peer.secret").await;
 
@@ -64,10 +50,10 @@ async fn a_peer_with_the_wrong_secret_is_refused() {
 #[tokio::test]
 async fn a_peer_with_the_wrong_certificate_is_refused_until_its_files_are_replaced() {
     let (mut ensemble, ours) = (Ensemble::new(3), Authority::new());
-    ensemble.set("foundingGraceMs", 100);
-    [ONE, TWO].into_iter().for_each(|id| ours.equip(&mut ensemble, id, &ours));
+    ours.equip_all(&mut ensemble);
+    found_and_wipe_third(&mut ensemble).await;
     Authority::new().equip(&mut ensemble, THREE, &ours);
-    ensemble.start_all();
+    ensemble.start(THREE);
     third_is_shut_out(&ensemble, "invalid peer certificate").await;
 
     ours.equip(&mut ensemble, THREE, &ours);
@@ -77,12 +63,12 @@ async fn a_peer_with_the_wrong_certificate_is_refused_until_its_files_are_replac
 #[tokio::test]
 async fn peers_move_to_another_authority_without_a_restart() {
     let (mut ensemble, old, new) = (Ensemble::new(3), Authority::new(), Authority::new());
-    ensemble.ids().into_iter().for_each(|id| old.equip(&mut ensemble, id, &old));
+    old.equip_all(&mut ensemble);
     ensemble.start_all();
     let follower = ensemble.others(whole(&ensemble, 3).await)[0];
 
     // A server that knows only the new authority gets in only if the others have reloaded.
-    ensemble.ids().into_iter().for_each(|id| new.equip(&mut ensemble, id, &new));
+    new.equip_all(&mut ensemble);
     ensemble.terminate(follower).await;
     ensemble.client().await.create("/a", "over TLS").await.unwrap();
     ensemble.start(follower);
