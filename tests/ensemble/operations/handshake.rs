@@ -19,7 +19,8 @@ use zabra::{
 
 use super::{
     certificates::Authority,
-    peers::{ONE, THREE, TWO},
+    client_of,
+    peers::{ONE, THREE, TWO, found_and_wipe_third},
     whole,
 };
 use crate::harness::{DEADLINE, Ensemble, PEER_PORT};
@@ -209,4 +210,21 @@ async fn whoever_relays_a_connection_under_a_secret_cannot_read_it() {
         assert!(seen.len() > value.len());
         assert_eq!(String::from_utf8_lossy(&seen).contains("private "), secret.is_empty());
     }
+}
+
+#[tokio::test]
+async fn a_snapshot_gets_through_both_layers_of_tls() {
+    let mut ensemble = Ensemble::new(3);
+    ensemble.set("peer.secret", "shared");
+    ensemble.set("catchUpBytes", "64KiB");
+    Authority::new().equip_all(&mut ensemble);
+    found_and_wipe_third(&mut ensemble).await;
+    let client = client_of(&ensemble, ONE).await;
+    for number in 0..8 {
+        client.create(format!("/{number}"), vec![number; 1 << 20]).await.unwrap();
+    }
+    ensemble.start(THREE);
+    let leader = whole(&ensemble, 3).await;
+    ensemble.logged(leader, "SNAP").await;
+    ensemble.converged().await;
 }
