@@ -17,6 +17,8 @@ impl Path {
     pub const MAX_DEPTH: usize = 512;
     /// The digits that a sequential create puts at the end of a name.
     pub const SEQUENCE_DIGITS: usize = 10;
+    /// What comes before the sequence number in the name of each of zabra's own lock tickets.
+    pub const TICKET_PREFIX: &str = "lock-";
 
     pub fn root() -> Path {
         Path("/".into())

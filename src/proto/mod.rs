@@ -34,7 +34,7 @@ pub const MAX_MESSAGE_BYTES_KEY: &str = "zabra-max-message-bytes";
 
 /// What the paths of a lock's tickets start with.
 pub fn ticket_prefix(lock: &Path) -> Result<Path, Error> {
-    lock.join("lock-")
+    lock.join(Path::TICKET_PREFIX)
 }
 
 /// The session timeout of a client that asks for none.

@@ -13,6 +13,7 @@
 //! | What becomes of a write | `apply`, then `ops` for the checks and `writer` for the effects |
 //! | How nodes are held | `tree`, `node`, `cell` |
 //! | Who may do what | `caller`, `quota`, `limits` |
+//! | Who is next for a lock | `ticket` |
 //! | Why nothing applies twice | `origin` between servers, `retry` for clients |
 //! | How the state is read and saved | `read`, `subtree`, `snapshot` |
 
@@ -32,6 +33,7 @@ mod roster;
 mod session;
 mod snapshot;
 mod subtree;
+mod ticket;
 mod tree;
 mod txn;
 mod writer;
@@ -46,6 +48,7 @@ pub use read::{Answer, Read};
 pub use session::Session;
 pub use snapshot::{BadSnapshot, Builder, Record};
 pub use subtree::{Subtree, Walk};
+pub use ticket::ticket_number;
 pub use tree::{CONFIG_NODE, QUOTA_NODE, SYSTEM_NODE, unnumbered};
 use triomphe::Arc;
 pub use txn::{Attachment, Command, Origin, Outcome, RetryKey, RosterChange, Txn};

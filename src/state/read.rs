@@ -95,11 +95,20 @@ impl State {
         self.tree.get(path.as_str()).map(|node| (node.stat(), node.acl()))
     }
 
-    /// The head of the queue that `ticket` is or was in: the lowest of the siblings that are named
-    /// like it but for the sequence number.
+    /// The ticket that holds `lock`, whichever recipe made it.
+    pub fn lock_holder(&self, lock: &Path) -> Option<(Path, Stat)> {
+        let ticket = self.tree.lock_holder(lock)?;
+        Some((ticket.clone(), self.tree.get(ticket.as_str())?.stat()))
+    }
+
+    /// The head of the queue that `ticket` is or was in. A lock's ticket queues with those of every
+    /// recipe, and any other with the siblings that are named like it but for the sequence number.
     pub fn first_ticket(&self, ticket: &Path) -> Option<(Path, Stat)> {
         let (parent, name) = tree::split(ticket.as_str())?;
         let prefix = tree::unnumbered(name)?;
+        if prefix == Path::TICKET_PREFIX {
+            return self.lock_holder(&ticket.parent()?);
+        }
         let [lowest, highest] =
             ["0", "9"].map(|digit| format!("{prefix}{}", digit.repeat(Path::SEQUENCE_DIGITS)));
         let (name, node) = (self.tree.get(parent)?.children(Bound::Included(&lowest)))

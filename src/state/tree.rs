@@ -8,6 +8,7 @@ use imbl::OrdSet;
 use super::{
     Caller,
     node::{Node, NodeRecord, Tenure},
+    ticket_number,
 };
 use crate::model::{Acl, Error, Grant, Identity, Path, Perms, Zxid, segments};
 
@@ -35,6 +36,9 @@ pub(super) struct Ledger {
     label_bytes: u64,
     /// The container and TTL nodes that have no children, by the time at which each is due.
     due: OrdSet<(i64, Path)>,
+    /// The tickets of every recipe, by lock and then by number. In the tree they are in order of name,
+    /// where finding the first would take a pass over all of the lock's children.
+    tickets: OrdSet<(Path, u64, Path)>,
     /// Whether the quota node has children, which every write would otherwise have to look up.
     has_quotas: bool,
 }
@@ -46,6 +50,9 @@ impl Ledger {
         self.ephemerals += u64::from(node.tenure().owner().is_some());
         if let Some(due_ms) = node.due_ms() {
             self.due.insert((due_ms, known(path)));
+        }
+        if let Some(place) = place_in_queue(path, node) {
+            self.tickets.insert(place);
         }
         if path == QUOTA_NODE {
             self.has_quotas = node.child_count() > 0;
@@ -59,7 +66,18 @@ impl Ledger {
         if let Some(due_ms) = node.due_ms() {
             self.due.remove(&(due_ms, known(path)));
         }
+        if let Some(place) = place_in_queue(path, node) {
+            self.tickets.remove(&place);
+        }
     }
+}
+
+fn place_in_queue(path: &str, node: &Node) -> Option<(Path, u64, Path)> {
+    // Every write comes here, and this turns most of them away before the path is searched.
+    unnumbered(path)?;
+    let (lock, name) = split(path)?;
+    let number = ticket_number(name, node.tenure().owner().is_some())?;
+    Some((known(lock), number, known(path)))
 }
 
 /// About what a node's path and ACL take in a snapshot, where neither is shared.
@@ -142,6 +160,12 @@ impl Tree {
     /// The nodes that a sweep at this time may delete, most overdue first.
     pub fn due(&self, time_ms: i64) -> impl Iterator<Item = &Path> {
         self.ledger.due.iter().take_while(move |(due_ms, _)| *due_ms <= time_ms).map(|(_, path)| path)
+    }
+
+    /// The ticket with the lowest number below `lock`, whichever recipe made it.
+    pub fn lock_holder(&self, lock: &Path) -> Option<&Path> {
+        let (found, _, ticket) = self.ledger.tickets.get_next(&(lock.clone(), 0, lock.clone()))?;
+        (found == lock).then_some(ticket)
     }
 
     /// Adds a node without children, and returns its parent's ACL.

@@ -1,7 +1,7 @@
 //! Listing children and subtrees, and finding the head of a queue.
 
 use zabra::{
-    model::{Error, Perms, Scope},
+    model::{Error, Lifetime, Perms, Scope},
     state::{Answer, Read, Subtree},
 };
 
@@ -71,6 +71,48 @@ fn each_of_several_reads_fails_alone() {
     let reads = Read::Multi(vec![Read::Stat(path("/x")), Read::Stat(path("/"))]);
     let Ok(Answer::Multi(answers)) = World::default().read(reads) else { panic!() };
     assert!(matches!(answers[..], [Err(Error::NoNode(_)), Ok(Answer::Stat(_))]));
+}
+
+#[test]
+fn a_lock_is_held_by_the_lowest_ticket_of_any_recipe() {
+    let mut world = World::with(&["/a", "/q", "/z"]);
+    world.open_session();
+    for prefix in ["/a/lock-", "/z/lock-", "/q/job-", "/q/write-", "/q/n_", "/q/x-1-"] {
+        world.made(sequential(prefix));
+    }
+    let mut take = |prefix| {
+        world.made(create_with(&format!("/q/{prefix}0000000000"), |create| {
+            (create.lifetime, create.sequential) = (Lifetime::Ephemeral, true);
+        }))
+    };
+    let _bystanders = ["", "worker-", "block-", "thread-", "run_", "x-ray-"].map(&mut take);
+    let prefixes = [
+        "x-72057594037927937-",
+        "x--42-",
+        "x-01000a3bc0de0000-",
+        "write-",
+        "ab12-read-",
+        "n_",
+        "lock-",
+        "f0__lock__",
+        "e1__rlock__",
+        "_c_9-a-lock-",
+        "_c_8-b-latch-",
+        "_c_7-c-__READ__",
+        "_c_6-d-__WRIT__",
+    ];
+    let mut tickets = prefixes.map(take).to_vec();
+    tickets.extend(["/q/0a__lock__", "/q/lock-"].map(|prefix| world.made(sequential(prefix))));
+
+    let ours = path(tickets.last().unwrap());
+    for ticket in &tickets {
+        world.op(set(ticket, "changed")).unwrap();
+        assert_eq!(world.state.first_ticket(&ours), Some((path(ticket), world.stat(ticket))));
+        let restored = build(world.state.records()).unwrap();
+        assert_eq!(restored.first_ticket(&ours), world.state.first_ticket(&ours));
+        world.op(delete(ticket)).unwrap();
+    }
+    assert_eq!(world.state.first_ticket(&ours), None);
 }
 
 #[test]

@@ -21,7 +21,7 @@ use crate::{
         wire::{self, election_server::Election, lock_server::Lock},
     },
     replica::{Call, Output, Reply, Subscription, Turn},
-    state::{Answer, Caller, Command, Outcome, Read, Subtree},
+    state::{Answer, Caller, Command, Outcome, Read, Subtree, ticket_number},
 };
 
 /// The pause between tries to delete an abandoned ticket while there is no quorum.
@@ -77,7 +77,6 @@ impl Election for Api {
     async fn observe(&self, request: Request<wire::ObserveRequest>) -> Rpc<Self::ObserveStream> {
         let (mut dialogue, request) = self.accept(request)?;
         let path = Path::new(&request.path)?;
-        let prefix = ticket_prefix(&path)?;
         let subscription = Subscription {
             path: path.clone(),
             scope: Scope::Children,
@@ -86,16 +85,17 @@ impl Election for Api {
             with_node: false,
         };
         dialogue.call(Call::Subscribe { id: 0, subscription }).await?;
-        let mut leader = first_ticket(dialogue.subtree(&path, false).await?.1, &prefix).await;
+        let mut leader = first_ticket(dialogue.subtree(&path, false).await?.1).await;
 
         stream(|outlet| async move {
             loop {
                 outlet.send(wire::ObserveResponse { leader: leader.clone() }).await?;
                 let shown = leader.clone();
                 while leader == shown {
-                    if matches!(dialogue.news().await?, Output::Events { events, .. } if !events.is_empty()) {
+                    let Output::Events { events, .. } = dialogue.news().await? else { continue };
+                    if events.iter().any(|event| may_lead(&event.path, leader.as_ref())) {
                         dialogue.skip_news();
-                        leader = first_ticket(dialogue.subtree(&path, true).await?.1, &prefix).await;
+                        leader = first_ticket(dialogue.subtree(&path, true).await?.1).await;
                     }
                 }
             }
@@ -103,21 +103,33 @@ impl Election for Api {
     }
 }
 
-async fn first_ticket(lock: Option<Subtree>, prefix: &Path) -> Option<wire::Ticket> {
-    let is_number =
-        |text: &str| text.len() == Path::SEQUENCE_DIGITS && text.bytes().all(|byte| byte.is_ascii_digit());
-    let mut walk = lock?.walk(Scope::Children, Some(prefix));
-    // The first ticket, or the first name that sorts after them all.
-    let ends_search = |entry: &Entry| entry.path.name().strip_prefix(prefix.name()).is_none_or(is_number);
-    let first = loop {
-        if let Some(entry) = walk.stretch().find(ends_search) {
-            break Some(entry).filter(|entry| entry.path.name().starts_with(prefix.name()))?;
+/// Whether `node` could be the leader's ticket or one ahead of it. Finding the leader takes a pass
+/// over the lock's children, which a change to any other node does not call for.
+fn may_lead(node: &Path, leader: Option<&wire::Ticket>) -> bool {
+    let leading = leader.and_then(|leader| ticket_number(leader.ticket.rsplit('/').next()?, true));
+    ticket_number(node.name(), true).is_some_and(|number| leading.is_none_or(|leading| number <= leading))
+}
+
+/// The lowest ticket, of any recipe, that the caller may read.
+async fn first_ticket(lock: Option<Subtree>) -> Option<wire::Ticket> {
+    let lock = lock?;
+    let numbered =
+        |entry: Entry| Some((ticket_number(entry.path.name(), entry.stat.ephemeral_owner.is_some())?, entry));
+    let (mut walk, mut first) = (lock.walk(Scope::Children, Some(lock.path())), None);
+    loop {
+        first =
+            first.into_iter().chain(walk.stretch().filter_map(numbered)).min_by_key(|(number, _)| *number);
+        if walk.pause().is_none() {
+            break;
         }
-        walk.pause()?;
         tokio::task::yield_now().await;
-    };
-    let (ticket, data) = (first.path.as_str().into(), first.data.unwrap_or_default());
-    Some(wire::Ticket { ticket, fencing_token: first.stat.czxid.0, data })
+    }
+    let (_, Entry { path, data, stat, .. }) = first?;
+    Some(wire::Ticket {
+        ticket: path.as_str().into(),
+        fencing_token: stat.czxid.0,
+        data: data.unwrap_or_default(),
+    })
 }
 
 /// One attempt at an `Acquire`.

@@ -1,4 +1,4 @@
-//! Waiting in line. A ticket is a sequential node, and the lowest under a prefix has the turn.
+//! Waiting in line. A ticket is a sequential node, and the lowest in its queue has the turn.
 
 use super::{Reach, Sort, Watcher};
 use crate::{
@@ -56,8 +56,11 @@ impl Replica {
             return;
         }
         for change in changes.iter().filter(|it| it.kind == EventKind::Deleted && is_ticket(&it.path)) {
-            let Some((first, _)) = self.state.first_ticket(&change.path) else { continue };
-            let watchers: Vec<_> = self.watches.by_path.get(&first).into_iter().flatten().copied().collect();
+            // Another recipe's ticket stands in the lock's queue as well as in that of its own prefix.
+            let holder = change.path.parent().and_then(|lock| self.state.lock_holder(&lock));
+            let heads = holder.into_iter().chain(self.state.first_ticket(&change.path));
+            let watchers: Vec<_> =
+                heads.filter_map(|(head, _)| self.watches.by_path.get(&head)).flatten().copied().collect();
             for Watcher { connection, sort, .. } in watchers {
                 if let Sort::Turn(id) = sort {
                     self.grant_if_first(connection, id);

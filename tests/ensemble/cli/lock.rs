@@ -34,6 +34,20 @@ async fn commands_take_turns_with_rising_tokens() {
 }
 
 #[tokio::test]
+async fn a_command_waits_for_a_holder_that_uses_another_recipe() {
+    let ensemble = Ensemble::running(1).await;
+    let cli = Cli(&ensemble);
+    let mut curator = cli.start("--session-timeout 80s create -p -e -s /lock/_c_7e1d-42-lock-");
+    curator.line().await;
+    cli.fails(&format!("{LOCK} --wait 500ms -- true"), 124, "gave up waiting for /lock").await;
+
+    let ours = cli.start(&format!("{LOCK} -- true"));
+    eventually("two tickets", async || (cli.ok("ls /lock").await.lines().count() == 2).then_some(())).await;
+    curator.signal(Signal::INT);
+    ours.end().await.success();
+}
+
+#[tokio::test]
 async fn a_commands_whole_group_ends_with_its_hold() {
     let mut ensemble = Ensemble::running(1).await;
     let cli = Cli(&ensemble);

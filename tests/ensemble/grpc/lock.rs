@@ -1,7 +1,7 @@
 //! The `Lock` and `Election` services, and the Rust client's locks, which share their tickets.
 
 use tokio::task::JoinHandle;
-use zabra::model::Zxid;
+use zabra::{client::NewNode, model::Zxid};
 
 use super::*;
 use crate::harness::eventually;
@@ -53,6 +53,38 @@ async fn a_lock_passes_in_order_when_it_is_released_or_its_session_ends() {
     assert_eq!(error(soon(doomed).await.unwrap()), Error::SessionExpired);
     let third = soon(third).await.unwrap();
     assert!(first.fencing_token < second.fencing_token && Zxid(second.fencing_token) < third.fencing_token());
+}
+
+#[tokio::test]
+async fn a_lock_keeps_its_place_among_the_tickets_of_other_recipes() {
+    let (_ensemble, mut stubs, client) = standalone().await;
+    let session = stubs.open_session(LONG_SESSION).await;
+    let take = async |prefix: &str| {
+        let node = NewNode::new(format!("/locks/l/{prefix}")).data(prefix.to_owned());
+        client.create_with(node.ephemeral().sequential().parents()).await.unwrap().path
+    };
+    take("worker-").await;
+    let mut leaders = client.observe("/locks/l");
+    let mut leader = async || soon(leaders.next()).await.unwrap().map(|leader| leader.ticket);
+    assert_eq!(leader().await, None);
+
+    // By name, these sort on either side of ours.
+    for prefix in ["_c_7e1d-42-lock-", "_c_7e1d-42-__READ__", "9b3f__lock__", "x-7205759403-"] {
+        let earlier = take(prefix).await;
+        let ours = wait(&stubs, acquire(&session, ""));
+        queue(&client, 3).await;
+        let later = take(prefix).await;
+        assert_eq!(leader().await.as_ref(), Some(&earlier));
+        assert!(!ours.is_finished(), "it passed {earlier}");
+
+        client.delete(&earlier, None).await.unwrap();
+        let ours = soon(ours).await.unwrap().unwrap();
+        assert_eq!(leader().await, Some(path(&ours.ticket)));
+        ok(stubs.lock.release(release(&session, &ours)).await);
+        assert_eq!(leader().await.as_ref(), Some(&later));
+        client.delete(&later, None).await.unwrap();
+        assert_eq!(leader().await, None);
+    }
 }
 
 #[tokio::test]
