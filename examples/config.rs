@@ -38,7 +38,12 @@ async fn main() -> Result<()> {
     loop {
         // The last settings stay in use meanwhile.
         match mirror(&client, &publisher).await {
-            Err(error @ (Error::HistoryGone { .. } | Error::NoQuorum | Error::Unavailable(_))) => {
+            Err(
+                error @ (Error::HistoryGone { .. }
+                | Error::ZxidNotReached { .. }
+                | Error::NoQuorum
+                | Error::Unavailable(_)),
+            ) => {
                 eprintln!("reading the settings again: {error}");
             }
             other => return other,

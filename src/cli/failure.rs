@@ -99,7 +99,7 @@ fn code(error: &Error) -> u8 {
         NoQuorum | Unavailable(_) => exit::UNAVAILABLE,
         OutcomeUnknown => exit::OUTCOME_UNKNOWN,
         QuotaExceeded(_) | OverLimit { .. } | DiskFull => exit::OVER_LIMIT,
-        HistoryGone { .. } => exit::HISTORY_GONE,
+        HistoryGone { .. } | ZxidNotReached { .. } => exit::HISTORY_GONE,
         SessionExpired => exit::LOST,
         Step { cause, .. } => code(cause),
         _ => exit::FAILED,

@@ -55,7 +55,7 @@ impl Watch {
         }
         for _ in 0..self.count.unwrap_or(u64::MAX) {
             let event = watch.next().await.map_err(|error| match error {
-                Error::HistoryGone { .. } => error.into(),
+                Error::HistoryGone { .. } | Error::ZxidNotReached { .. } => error.into(),
                 _ => Failure::from(error).and(format_args!("--from {} resumes", watch.through())),
             })?;
             let kind = match event.kind {

@@ -14,7 +14,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WatchOptions {
     pub scope: Scope,
-    /// Starts with the changes after this zxid.
+    /// Starts with the changes after this zxid. One that is not of this cluster's history fails with
+    /// [`Error::ZxidNotReached`].
     pub after: Option<Zxid>,
     /// Events carry the node's new data and stat.
     pub with_data: bool,

@@ -75,6 +75,11 @@ pub enum Error {
         "the outcome is unknown: the write may or may not take effect; repeat it with the same request id"
     )]
     OutcomeUnknown,
+    #[error(
+        "this cluster never reached zxid {zxid}, and is now at {last}: the zxid is mistyped or from \
+         another cluster, or this one was rebuilt; read the nodes again and watch from there"
+    )]
+    ZxidNotReached { zxid: Zxid, last: Zxid },
 }
 
 impl Error {

@@ -71,6 +71,7 @@ reasons! {
     "REQUEST_ID_REUSED", InvalidArgument: RequestIdReused;
     "NO_WATCHER", NotFound: NoWatcher(path);
     "HISTORY_GONE", OutOfRange: HistoryGone { oldest };
+    "ZXID_NOT_REACHED", OutOfRange: ZxidNotReached { zxid, last };
     "TOO_SLOW", ResourceExhausted: TooSlow;
     "BAD_MEMBERSHIP", InvalidArgument: BadMembership(detail);
     "WOULD_LOSE_QUORUM", FailedPrecondition: WouldLoseQuorum(detail);
@@ -146,6 +147,7 @@ mod tests {
             (Error::NoParent(path), Code::NotFound),
             (Error::InvalidAcl("it is empty".into()), Code::InvalidArgument),
             (Error::HistoryGone { oldest: Zxid(0x2_0000_0009) }, Code::OutOfRange),
+            (Error::ZxidNotReached { zxid: Zxid(u64::MAX), last: Zxid(7) }, Code::OutOfRange),
             (Error::over_limit("a value", 9), Code::InvalidArgument),
             (stale.clone(), Code::Aborted),
             (Error::Step { index: 3, cause: Box::new(stale) }, Code::Aborted),

@@ -48,7 +48,7 @@ pub enum Call {
     /// reply comes first; without `after`, the events are those after the reply's zxid.
     Subscribe { id: u64, subscription: Subscription },
     /// Starts reporting [`Output::Turn`] under `id` for a ticket: a sequential node, whose turn
-    /// comes when no sibling with the same prefix has a lower number. Fails if it does not exist.
+    /// comes when it is the [first](crate::state::State::first_ticket). Fails if it does not exist.
     AwaitTurn { id: u64, ticket: Path },
     /// Ends a subscription or a wait for a turn. An unknown id is no error.
     Unsubscribe { id: u64 },
@@ -92,7 +92,7 @@ pub struct Rearm {
 pub struct Subscription {
     pub path: Path,
     pub scope: Scope,
-    /// Starts with the changes after this zxid, or fails with `HistoryGone`.
+    /// Starts with the changes after this zxid, or fails with `HistoryGone` or `ZxidNotReached`.
     pub after: Option<Zxid>,
     /// Ends with the first zxid that has a matching change.
     pub once: bool,

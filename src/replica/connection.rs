@@ -171,6 +171,7 @@ impl Replica {
             // This server may only be behind, and must not call a thing missing on that account.
             Call::Join { id, .. } => self.state.session(*id).is_none(),
             Call::AwaitTurn { ticket, .. } => self.state.peek(ticket).is_none(),
+            Call::Subscribe { subscription, .. } => subscription.after > Some(self.applied_zxid()),
             _ => false,
         }
     }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use crate::{
-    model::{Acl, EventKind, Path, Stat, Zxid},
+    model::{Acl, Epoch, EventKind, Path, Stat, Zxid},
     state::Change,
 };
 
@@ -17,6 +17,8 @@ const PAGES: usize = 32;
 pub(super) struct History {
     /// Every change after this zxid is held.
     start: Zxid,
+    /// The last zxid that was applied in each epoch since the start's, oldest first.
+    epoch_ends: VecDeque<Zxid>,
     pages: VecDeque<Page>,
     bytes: usize,
     limit_bytes: usize,
@@ -44,11 +46,35 @@ struct Entry {
 
 impl History {
     pub fn new(start: Zxid, limit_bytes: usize) -> History {
-        History { start, pages: VecDeque::new(), bytes: 0, limit_bytes, fresh_bytes: 0 }
+        History {
+            start,
+            epoch_ends: [start].into(),
+            pages: VecDeque::new(),
+            bytes: 0,
+            limit_bytes,
+            fresh_bytes: 0,
+        }
     }
 
     pub fn start(&self) -> Zxid {
         self.start
+    }
+
+    /// Records that every zxid up to `applied` has been applied, with or without changes.
+    pub fn advance(&mut self, applied: Zxid) {
+        match self.epoch_ends.back_mut() {
+            Some(end) if end.epoch() == applied.epoch() => *end = applied,
+            _ => self.epoch_ends.push_back(applied),
+        }
+    }
+
+    /// Whether this history passed through `zxid`, which must not be before the start. It did not if
+    /// that lies ahead, or beyond the end of a past epoch.
+    pub fn has_reached(&self, zxid: Zxid) -> bool {
+        // These name no write, but the place before an epoch's first, or before the cluster's first.
+        let is_boundary = zxid.counter() == 0 || self.start == Zxid::ZERO && zxid.epoch() == Epoch(0);
+        let next_end = self.epoch_ends.iter().find(|&&end| zxid <= end);
+        next_end.is_some_and(|end| end.epoch() == zxid.epoch() || is_boundary)
     }
 
     pub fn push(&mut self, change: Change) {
@@ -92,6 +118,7 @@ impl History {
             self.start = oldest.entries.last().map_or(self.start, |entry| entry.zxid);
             page = oldest;
         }
+        self.epoch_ends.retain(|&end| end >= self.start);
         let like = self.pages.back();
         refit(&mut page.entries, like.map_or(0, |last| last.entries.len()));
         refit(&mut page.bytes, like.map_or(0, |last| last.bytes.len()));

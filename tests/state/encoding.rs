@@ -154,6 +154,7 @@ fn errors() -> String {
             OverLimit { what: "t".into(), limit: 1 },
             HistoryGone { oldest: Zxid(1) },
             Step { index: 1, cause: NoSession.into() },
+            ZxidNotReached { zxid: Zxid(2), last: Zxid(1) },
         ]),
     ]
     .concat()

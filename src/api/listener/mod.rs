@@ -192,7 +192,10 @@ impl Shared {
         match stream.protocol() {
             Protocol::ZooKeeper => {
                 if let Some(_place) = self.limits.admit_from(client.address.ip()) {
-                    Box::pin(zookeeper::serve(stream, client, self.context.clone())).await;
+                    Box::pin(zookeeper::serve(stream, client, self.context.clone(), |it| {
+                        self.limits.complain(it)
+                    }))
+                    .await;
                 }
                 Ok(())
             }

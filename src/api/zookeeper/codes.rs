@@ -115,7 +115,7 @@ impl Code {
             WouldLoseQuorum(_) => Code::NewConfigNoQuorum,
             // Only a read-only connection is without a session.
             ReadOnly | NoSession => Code::NotReadOnly,
-            DiskFull | RequestIdReused | HistoryGone { .. } => Code::SystemError,
+            DiskFull | RequestIdReused | HistoryGone { .. } | ZxidNotReached { .. } => Code::SystemError,
         })
     }
 }

@@ -125,8 +125,11 @@ async fn regains_quorum(context: &Context) -> bool {
 /// Opens or resumes the session. Both are writes, so "expired" is never a lagging server's guess.
 async fn attach(hello: &Hello, connection: &mut Connection, context: &Context) -> Result<Welcome, End> {
     let applied = context.node.status().borrow().applied_zxid;
-    if hello.seen > applied && hello.seen > connection.call(Call::Sync).await?.0 {
-        return Err(End::ClientAhead);
+    if hello.seen > applied
+        && let (last, _) = connection.call(Call::Sync).await?
+        && hello.seen > last
+    {
+        return Err(End::ClientAhead { seen: hello.seen, last });
     }
     let timeout_ms = hello.timeout_ms;
     let command = match hello.session {

@@ -15,6 +15,8 @@ mod reply;
 mod request;
 mod sasl;
 
+use std::fmt;
+
 pub use clients::{ClientReport, Clients};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
@@ -22,10 +24,19 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 #[doc(hidden)]
 pub use self::{handshake::Hello, reply::reply, request::Translator};
 use super::{Client, Context};
-use crate::{jute, model::Error};
+use crate::{
+    jute,
+    model::{Error, Zxid},
+};
 
-/// Serves one client until its connection ends.
-pub async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin + Send, client: Client, context: Context) {
+/// Serves one client until its connection ends. `complain` logs a warning that a client could
+/// repeat without end.
+pub async fn serve(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+    client: Client,
+    context: Context,
+    complain: impl FnOnce(fmt::Arguments<'_>),
+) {
     let address = client.address;
     let mut connection = context.node.connect(client.caller.clone());
     let end = match handshake::greet(&mut stream, &mut connection, &context).await {
@@ -33,6 +44,7 @@ pub async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin + Send, clien
         Err(end) => end,
     };
     match end {
+        End::ClientAhead { .. } => complain(format_args!("refused the client at {address}: {end}")),
         End::BadFrame(_) | End::Stalled(_) => tracing::warn!(client = %address, "closed a connection: {end}"),
         _ => tracing::debug!(client = %address, "closed a connection: {end}"),
     }
@@ -47,8 +59,11 @@ enum End {
     Finished,
     #[error("the client fell silent")]
     Silent,
-    #[error("the client has seen a zxid that this ensemble never reached")]
-    ClientAhead,
+    #[error(
+        "it has seen zxid {seen}, which this cluster, now at {last}, never reached; give it the \
+         addresses of its own cluster, or restart it if this one was rebuilt"
+    )]
+    ClientAhead { seen: Zxid, last: Zxid },
     #[error("the quorum is back, so the client can have a session")]
     Writable,
     #[error("{0}; jute.maxbuffer sets the limit on requests")]

@@ -190,6 +190,7 @@ impl Replica {
             lost_tickets.into_iter().for_each(|(connection, id)| self.report_lost_ticket(connection, id));
             self.grant_next_turns(changes);
         }
+        self.history.advance(self.applied_zxid());
         changes.drain(..).for_each(|change| self.history.push(change));
     }
 

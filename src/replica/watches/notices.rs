@@ -121,6 +121,10 @@ impl Replica {
         rearm: Rearm,
     ) -> Result<(), Error> {
         let Rearm { since, data, missing, children, persistent, recursive } = rearm;
+        // A zxid of another history says nothing of what the client has seen. Clients ignore an error
+        // here, so their watches fire, which makes them read again.
+        let is_foreign = since >= self.history.start() && !self.history.has_reached(since);
+        let since = if is_foreign { Zxid::ZERO } else { since };
         let (created, changed, deleted) = (EventKind::Created, EventKind::Changed, EventKind::Deleted);
         for path in data {
             let stat = self.state.peek(&path).map(|(stat, _)| stat);

@@ -85,6 +85,10 @@ impl Replica {
         if through < self.history.start() {
             return Err(Error::HistoryGone { oldest: self.history.start() });
         }
+        // A zxid that was ahead of this server has waited for a quorum round, so the server is not behind.
+        if !self.history.has_reached(through) {
+            return Err(Error::ZxidNotReached { zxid: through, last: self.applied_zxid() });
+        }
         let feed = Feed { subscription, through, fired: None, events: Vec::new(), is_fed: false };
         let (path, watcher) = (feed.path().clone(), feed.watcher(connection, id));
         self.room_for_stream(connection, id)?.feeds.insert(id, feed);

@@ -2,7 +2,7 @@
 
 use tonic_types::StatusExt;
 use wire::{Scope, event::Kind};
-use zabra::client::Transaction;
+use zabra::client::{Transaction, WatchOptions};
 
 use super::*;
 
@@ -49,6 +49,24 @@ async fn a_watch_reports_its_scope_from_now_or_from_a_past_zxid() {
         assert_eq!((seen.len(), outline(&seen).pop()), (count, Some((Kind::Deleted, "/a"))));
         assert!(seen.iter().all(|event| event.data.is_none()) && seen.is_sorted_by_key(|event| event.zxid));
     }
+}
+
+#[tokio::test]
+async fn a_watcher_is_told_when_its_cluster_was_rebuilt_and_lacks_its_zxid() {
+    let mut ensemble = Ensemble::running(1).await;
+    let client = options(ensemble.addresses()).without_session().connect().await.unwrap();
+    let mut resuming = client.watch("/a", WatchOptions::default()).await.unwrap();
+    client.create("/a", "").await.unwrap();
+    let zxid = soon(resuming.next()).await.unwrap().zxid;
+
+    ensemble.kill(FIRST);
+    ensemble.wipe(FIRST);
+    ensemble.start(FIRST);
+    let refusal = soon(resuming.next()).await.unwrap_err();
+    let last = client.sync().await.unwrap();
+    assert_eq!(refusal, Error::ZxidNotReached { zxid, last });
+    let request = wire::WatchRequest { after_zxid: Some(zxid.0), ..watch("/a", Scope::Node) };
+    assert_eq!(error(Stubs::new(&ensemble, FIRST).tree.watch(request).await), refusal);
 }
 
 #[tokio::test]

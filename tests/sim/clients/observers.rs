@@ -62,6 +62,7 @@ impl Watcher {
                     self.through = through;
                 }
                 Output::Reply { result: Err(error), .. } => {
+                    assert!(!matches!(error, Error::ZxidNotReached { .. }), "a watcher was told: {error}");
                     if let Error::HistoryGone { oldest } = error {
                         assert!(oldest > self.through);
                         self.through = oldest;

@@ -1,12 +1,12 @@
 //! Watches: nothing is missed silently, and no reply runs ahead of an event.
 
 use zabra::{
-    model::{Error, EventKind, Op, Scope, Zxid},
+    model::{Epoch, Error, EventKind, Op, Scope, Zxid},
     replica::{Call, ConnectionId, Freshness, NoticeKind, Output, Rearm, Request, Subscription},
     state::{Command, Read},
 };
 
-use super::{ensemble, forgetful_ensemble, started};
+use super::{ensemble, forgetful_ensemble, is_commit, is_proposal, started};
 use crate::{
     clients::{delete, path, set, write},
     world::{World, ms},
@@ -116,6 +116,62 @@ fn history_that_is_no_longer_held_is_an_error_and_a_quiet_watcher_is_kept_within
         panic!("no progress")
     };
     world.call(late, subscribe("/quiet", Some(through), false)).unwrap();
+}
+
+#[test]
+fn a_zxid_that_is_ahead_of_a_lagging_server_is_refused_only_if_the_cluster_never_reached_it() {
+    let mut world = ensemble(3);
+    world.hold(|_, to, message| to == 1 && (is_proposal(message) || is_commit(message)));
+    let [seen, last] = ["/dir", "/dir/new"].map(|name| world.create(2, name));
+    let future = Zxid(last.0 + 1);
+    let [behind, ahead] = [seen, future].map(|after| {
+        let client = world.client(1);
+        world.send_call(client, subscribe("/dir", Some(after), false));
+        client
+    });
+    world.run_for(ms(200));
+    assert!(!world.is_answered(behind) && !world.is_answered(ahead));
+
+    world.heal();
+    assert_eq!(world.reply(ahead).unwrap_err(), Error::ZxidNotReached { zxid: future, last });
+    assert_eq!(story(&mut world, behind), ["reply", "Created /dir/new"]);
+}
+
+#[test]
+fn without_a_quorum_a_server_does_not_judge_a_zxid_that_is_ahead_of_it() {
+    let mut world = ensemble(3);
+    world.isolate(1);
+    let seen = world.create(3, "/dir");
+    let client = world.client(1);
+    assert_eq!(world.call(client, subscribe("/dir", Some(seen), false)).unwrap_err(), Error::NoQuorum);
+}
+
+#[test]
+fn a_zxid_past_the_end_of_an_earlier_epoch_was_never_reached() {
+    let mut world = ensemble(3);
+    let end = world.create(1, "/old");
+    world.crash(3);
+    world.settle(&[1, 2]);
+    let last = world.create(1, "/new");
+
+    let (client, zxid) = (world.client(1), Zxid(end.0 + 1));
+    let refusal = world.call(client, subscribe("/", Some(zxid), false)).unwrap_err();
+    assert_eq!(refusal, Error::ZxidNotReached { zxid, last });
+    for after in [Zxid::ZERO, Zxid::new(Epoch(0), 1), end, Zxid::new(last.epoch(), 0)] {
+        let client = world.client(1);
+        world.send_call(client, subscribe("/new", Some(after), false));
+        assert_eq!(story(&mut world, client), ["reply", "Created /new"], "after {after}");
+    }
+}
+
+#[test]
+fn watches_that_are_restored_from_a_zxid_that_was_never_reached_all_fire() {
+    let mut world = ensemble(3);
+    let since = Zxid(world.create(1, "/node").0 + 100);
+    let rearm = Rearm { since, data: vec![path("/node")], children: vec![path("/node")], ..Rearm::default() };
+    let client = world.client(1);
+    world.send_call(client, Call::RestoreWatches(Box::new(rearm)));
+    assert_eq!(story(&mut world, client), ["Changed /node", "Children /node", "reply"]);
 }
 
 #[test]
