@@ -11,6 +11,7 @@ mod limits;
 mod nemesis;
 mod operations;
 mod ports;
+pub mod released;
 mod replication;
 mod takeover;
 pub mod zookeeper;
