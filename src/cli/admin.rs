@@ -96,12 +96,14 @@ fn status_lines(status: &Status) -> impl Iterator<Item = String> {
         format!(
             "Holds:      {nodes} nodes, {data_bytes} bytes of data, {sessions} sessions, {watches} watches"
         ),
-        String::new(),
     ];
+    let reason = status.reason.as_ref().map(|reason| format!("Not ready:  {reason}"));
     let heading =
         ["ID", "PEER ADDRESS", "ROLE", "VOTES", "HEALTH", "LAST ZXID", "LAG", "VERSION"].map(String::from);
     summary
         .into_iter()
+        .chain(reason)
+        .chain([String::new()])
         .chain(table([heading].into_iter().chain(status.members.iter().map(member_row)).collect()))
 }
 
@@ -119,7 +121,11 @@ fn member_row(status: &MemberStatus) -> [String; 8] {
         known((status.member.peer_port != 0).then(|| status.member.peer_address())),
         known(status.role),
         votes.into(),
-        format!("{}{}", status.health, if status.disk_is_low { ", disk low" } else { "" }),
+        match (status.forked, status.disk_is_low) {
+            (true, _) => format!("{}, history forked", status.health),
+            (_, true) => format!("{}, disk low", status.health),
+            _ => status.health.to_string(),
+        },
         known(status.last_zxid),
         known(status.lag),
         known(status.version.as_ref()),
@@ -144,6 +150,7 @@ fn status_json(status: &Status) -> Value {
             "health": status.health.to_string(),
             "role": status.role.map(|role| role.to_string()),
             "last_zxid": status.last_zxid,
+            "forked": status.forked,
             "lag": status.lag,
             "version": status.version,
             "disk_is_low": status.disk_is_low,
@@ -154,6 +161,7 @@ fn status_json(status: &Status) -> Value {
         "cluster": status.cluster.map(|id| id.to_string()),
         "role": status.role.to_string(),
         "ready": status.ready,
+        "reason": status.reason,
         "leader": status.leader,
         "epoch": status.epoch,
         "last_zxid": status.last_zxid,

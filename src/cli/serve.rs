@@ -14,16 +14,19 @@ use tracing_subscriber::EnvFilter;
 use super::{Failure, Result, exit, signals::Signals};
 use crate::{
     config::{self, Config, Settings},
-    peer, server, tls,
+    node, peer, server, tls,
 };
 
 #[derive(clap::Args)]
 pub(super) struct Serve {
     #[command(flatten)]
     config: ConfigArgs,
-    /// Check the settings and the files that they name, and start nothing
+    /// Check the settings, the files that they name and the data directories, and start nothing
     #[arg(long)]
     check: bool,
+    /// Let a majority of empty servers found a new ensemble, without waiting for every voter
+    #[arg(long)]
+    bootstrap: bool,
     /// What to log: a level, or a filter such as info,zabra::zab=debug
     #[arg(long, env = "ZABRA_LOG", default_value = "info", value_name = "FILTER")]
     log: String,
@@ -85,7 +88,7 @@ impl Serve {
         let runtime = runtime()?;
         let outcome = runtime.block_on(async {
             let stop = asked_to_stop(Signals::catch()?, self.stop_with_stdin);
-            server::run(config, stop).await.map_err(Failure::new)
+            server::run(Config { bootstrap: self.bootstrap, ..config }, stop).await.map_err(Failure::new)
         });
         // A failed disk may hold a thread for ever, and the exit must not wait for it.
         runtime.shutdown_background();
@@ -165,6 +168,7 @@ fn check(config: &Config) -> Result {
         tls::Reloading::new(files).map_err(Failure::bad_input)?;
     }
     peer::check_own_certificate(config).map_err(Failure::bad_input)?;
+    node::check(config).map_err(Failure::new)?;
     let mut out = io::stdout();
     writeln!(
         out,

@@ -63,14 +63,18 @@ pub struct Config {
     pub heartbeat: Duration,
     /// How long a leader may be silent. At least four heartbeats.
     pub leader_timeout: Duration,
-    /// How long a majority of empty servers waits for the rest before founding a cluster.
+    /// How long to wait for servers that may hold a history, where the rules allow going on without them.
     pub founding_grace: Duration,
+    /// Whether a majority of empty servers may found a cluster. It has no key, so that it is not left on.
+    pub bootstrap: bool,
     /// How long requests wait for a quorum.
     pub quorum_patience: Duration,
     pub disk_timeout: Duration,
     pub session_timeout_ms: RangeInclusive<u32>,
     /// How often finished container and TTL nodes are looked for.
     pub sweep_interval: Duration,
+    /// The least time between two checks of the state and the files.
+    pub scrub_interval: Duration,
 
     pub max_value_bytes: usize,
     /// The largest request in ZooKeeper's protocol.
@@ -152,10 +156,12 @@ impl Config {
             heartbeat: s.millis("heartbeatMs", 50)?,
             leader_timeout: s.millis("leaderTimeoutMs", 400)?,
             founding_grace: s.millis("foundingGraceMs", 2000)?,
+            bootstrap: false,
             quorum_patience: s.millis("quorumPatienceMs", 3000)?,
             disk_timeout: s.millis("diskTimeoutMs", 5000)?,
             session_timeout_ms: session_timeouts(s, tick_time_ms)?,
             sweep_interval: s.millis("znode.container.checkIntervalMs", 1000)?,
+            scrub_interval: s.millis("scrubIntervalMs", 10_000)?,
             max_value_bytes,
             max_frame_bytes,
             snapshot_log_bytes: s.bytes("snapshotLogBytes", 64 * MIB)? as u64,

@@ -28,6 +28,7 @@ pub struct Zxid(pub u64);
 impl Zxid {
     /// The place before any write.
     pub const ZERO: Zxid = Zxid(0);
+    pub const MAX: Zxid = Zxid(u64::MAX);
 
     pub const fn new(epoch: Epoch, counter: u32) -> Zxid {
         Zxid((epoch.0 as u64) << 32 | counter as u64)

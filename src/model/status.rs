@@ -13,6 +13,8 @@ pub struct Status {
     pub role: Role,
     /// Whether it has a leader and has caught up with it.
     pub ready: bool,
+    /// Why it is not ready, and what to do, if it takes more than an election.
+    pub reason: Option<String>,
     pub leader: Option<ServerId>,
     /// The epoch of its last record.
     pub epoch: Epoch,
@@ -40,6 +42,8 @@ pub struct MemberStatus {
     /// Whether its vote counts. A participant has none until it has caught up.
     pub voting: bool,
     pub health: Health,
+    /// Whether its history has forked from this server's, as of when it last spoke.
+    pub forked: bool,
     /// This and what follows is as of the last word from it, and `None` if it is down.
     pub role: Option<Role>,
     pub last_zxid: Option<Zxid>,

@@ -13,13 +13,18 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::{Error, Node, handle::Input};
 use crate::{
     replica::StorageTask,
-    storage::{self, Storage, Usage},
+    storage::{self, Repair, Storage, Usage},
     zab::Ticket,
 };
 
 /// The disk is measured this often, and whenever the log has grown by this much.
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 const USAGE_BYTES: u64 = 4 << 20;
+
+pub(super) enum Directory {
+    Open(Box<Storage>),
+    Damaged(Box<Repair>),
+}
 
 pub(super) enum Report {
     Stored(Ticket),
@@ -41,10 +46,10 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    pub fn start(storage: Storage, node: Node) -> Disk {
+    pub fn start(directory: Directory, node: Node) -> Disk {
         let (work, queue) = mpsc::channel();
         let thread = spawn_blocking(move || {
-            run(storage, &queue, &node).inspect_err(|_| node.send(Input::Disk(Report::Failed)))
+            run(directory, &queue, &node).inspect_err(|_| node.send(Input::Disk(Report::Failed)))
         });
         Disk { work, thread }
     }
@@ -63,7 +68,33 @@ impl Disk {
     }
 }
 
-fn run(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
+fn run(directory: Directory, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
+    match directory {
+        Directory::Open(storage) => serve(*storage, queue, node),
+        Directory::Damaged(repair) => await_history(*repair, queue, node),
+    }
+}
+
+/// Leaves damaged files alone until a leader sends a history. The promises before that can wait in
+/// memory: they are made on a disk id that has no seat, and that a crash would end.
+fn await_history(repair: Repair, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
+    let mut held = Vec::new();
+    for Work { tasks, ticket } in queue {
+        let is_offered = tasks.iter().any(StorageTask::adds_history);
+        held.extend(tasks.into_iter().filter(|task| !matches!(task, StorageTask::Scrub(_))));
+        if is_offered {
+            let (aside, mut storage) = repair.set_aside()?;
+            tracing::warn!("the files are now in {}, and this server is catching up", aside.display());
+            storage.perform(held)?;
+            ticket.into_iter().for_each(|ticket| node.send(Input::Disk(Report::Stored(ticket))));
+            return serve(storage, queue, node);
+        }
+        ticket.into_iter().for_each(|ticket| node.send(Input::Disk(Report::Stored(ticket))));
+    }
+    Ok(())
+}
+
+fn serve(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
     let (mut usage_due, mut unmeasured_bytes) = (Instant::now(), 0);
     loop {
         if Instant::now() >= usage_due || unmeasured_bytes >= USAGE_BYTES {
@@ -72,7 +103,8 @@ fn run(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Node) -> Resul
         }
         let mut work = match queue.recv_timeout(USAGE_INTERVAL) {
             Ok(work) => work,
-            Err(RecvTimeoutError::Timeout) => continue,
+            // The threads in the background may have something to report.
+            Err(RecvTimeoutError::Timeout) => Work::default(),
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
         for more in queue.try_iter() {

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Instant, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use tokio::{
@@ -32,6 +32,8 @@ use crate::{
 const INPUTS_AT_ONCE: usize = 256;
 const TICKS_IN_A_HEARTBEAT: u32 = 4;
 const ELECTIONS_KEPT: usize = 64;
+/// Servers that are started together pass through several reasons to wait, which are not worth logging.
+const REASON_DELAY: Duration = Duration::from_millis(500);
 
 /// What outlasts one life of the replica.
 pub(super) struct Surroundings {
@@ -50,6 +52,8 @@ pub(super) struct Driver<'a> {
     born: Instant,
     clients: Clients,
     status_due: Instant,
+    /// When to log the reason for not being ready, if it has not changed by then.
+    reason_due: Option<Instant>,
     /// Once asked to stop: when to stop waiting for a handover and for requests in flight.
     stop_by: Option<Instant>,
     #[cfg(debug_assertions)]
@@ -63,14 +67,15 @@ enum End {
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(Life { replica, storage, born }: Life, around: &'a mut Surroundings) -> Driver<'a> {
+    pub fn new(Life { replica, directory, born }: Life, around: &'a mut Surroundings) -> Driver<'a> {
         Driver {
-            disk: Disk::start(storage, around.node.clone()),
+            disk: Disk::start(directory, around.node.clone()),
             around,
             replica,
             born,
             clients: Clients::default(),
             status_due: Instant::now(),
+            reason_due: Some(Instant::now() + REASON_DELAY),
             stop_by: None,
             #[cfg(debug_assertions)]
             trap: crate::crash::Trap::from_environment(),
@@ -98,16 +103,14 @@ impl<'a> Driver<'a> {
         drop(pulse);
         self.around.status.send_modify(|status| status.ready = false);
         drop(self.clients);
-        self.disk.close().await?;
+        let closed = self.disk.close().await;
+        // A next life numbers its tickets afresh, so no report may be left for it to find.
+        while self.around.queue.try_recv().map(|input| inputs.push(input)).is_ok() {}
+        let others = inputs.into_iter().filter(|input| !matches!(input, Input::Disk(_)));
+        others.for_each(|input| self.around.node.send(input));
         match end {
-            End::Stopped | End::DiskFailed => Ok(()),
-            End::Halted(halt) => {
-                // The next life numbers its tickets afresh, so no report may be left for it to find.
-                while self.around.queue.try_recv().map(|input| inputs.push(input)).is_ok() {}
-                let others = inputs.into_iter().filter(|input| !matches!(input, Input::Disk(_)));
-                others.for_each(|input| self.around.node.send(input));
-                Err(halt.into())
-            }
+            End::Stopped | End::DiskFailed => closed,
+            End::Halted(halt) => closed.and(Err(halt.into())),
         }
     }
 
@@ -184,7 +187,7 @@ impl<'a> Driver<'a> {
             }
             peer::Event::Snapshot(from, stream, image) => self.replica.receive_snapshot(from, stream, *image),
             peer::Event::SnapshotFailed(to, stream) => self.replica.snapshot_failed(to, stream),
-            peer::Event::HandshakeFailed(_) => {}
+            peer::Event::HandshakeFailed(peer) => self.replica.handshake_failed(peer),
             peer::Event::Link(peer, change) => {
                 if self.around.network.update(peer, change) {
                     self.replica.link_reset(peer, self.around.network.is_linked(peer));
@@ -251,7 +254,7 @@ impl<'a> Driver<'a> {
     }
 
     fn publish_status(&mut self, now: Instant) {
-        let (was_ready, is_ready) = (self.around.status.borrow().ready, self.replica.zab().is_serving());
+        let (was_ready, is_ready) = (self.around.status.borrow().ready, self.replica.is_ready());
         if now < self.status_due && was_ready == is_ready {
             return;
         }
@@ -260,6 +263,12 @@ impl<'a> Driver<'a> {
         let status = self.replica.status();
         if let (false, true, Some(leader)) = (was_ready, is_ready, status.leader) {
             tracing::info!(epoch = status.epoch.0, %leader, zxid = %status.applied_zxid, "serving as {}", status.role);
+        }
+        if status.reason != self.around.status.borrow().reason {
+            self.reason_due = Some(now + REASON_DELAY);
+        }
+        if let (Some(_), Some(reason)) = (self.reason_due.take_if(|due| *due <= now), &status.reason) {
+            tracing::warn!("{reason}");
         }
         self.around.status.send_replace(status);
     }

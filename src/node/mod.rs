@@ -11,11 +11,12 @@ mod handle;
 mod metrics;
 mod recovery;
 
-use std::{io, sync::Arc};
+use std::{io, path::PathBuf, sync::Arc};
 
 pub use connection::{Connection, Traffic};
 pub use handle::{Election, Inspection, Node};
 pub use metrics::{Latency, Metrics};
+pub use recovery::check;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinHandle,
@@ -27,9 +28,10 @@ use self::{
 };
 use crate::{
     config::Config,
+    model::ServerId,
     peer::Network,
     replica::{self, Halt},
-    state, storage, zab,
+    state, storage, takeover, zab,
 };
 
 /// Why a server could not start, or had to stop.
@@ -40,7 +42,15 @@ pub enum Error {
     #[error(transparent)]
     Storage(#[from] storage::Error),
     #[error("{0}; there is no other server to repair it from, so restore a backup with `zabra restore`")]
-    NoOtherCopy(storage::Error),
+    NoOtherCopy(String),
+    #[error(
+        "{} holds the data of server {owner}, and this is server {id}; check myid, dataDir and dataLogDir, or \
+         move it away to start this server empty; nothing was changed",
+        directory.display()
+    )]
+    NotOurs { directory: PathBuf, owner: ServerId, id: ServerId },
+    #[error(transparent)]
+    Takeover(#[from] takeover::Error),
     #[error(transparent)]
     Halt(#[from] Halt),
     #[error("a task of the server died: {0}")]
@@ -75,12 +85,17 @@ pub async fn start(config: Arc<Config>) -> Result<(Node, Running), Error> {
     Ok((node.clone(), Running { node, task }))
 }
 
-/// A replica that finds its state to be wrong starts a new life with an empty disk, and catches up.
+/// A replica that finds its state to be wrong starts a new life: from its files if its memory has
+/// rotted, and from its peers if they all differ from it.
 async fn run(mut life: recovery::Life, mut surroundings: Surroundings) -> Result<(), Error> {
     loop {
         match Driver::new(life, &mut surroundings).run().await {
             Err(Error::Halt(halt @ Halt::Diverged)) => {
                 life = recovery::start_over(&surroundings.config, halt).await?
+            }
+            Err(Error::Storage(rot @ storage::Error::StateCorrupt)) => {
+                tracing::error!("{rot}; reading it from the disk again");
+                life = recovery::open(surroundings.config.clone()).await?
             }
             ended => return ended,
         }
@@ -113,6 +128,7 @@ fn settings(config: &Config) -> replica::Settings {
         heartbeat: config.heartbeat,
         leader_timeout: config.leader_timeout,
         founding_grace: config.founding_grace,
+        bootstrap: config.bootstrap,
         disk_timeout: config.disk_timeout,
         catch_up_bytes: config.catch_up_bytes,
         rules: state::RULES,
@@ -127,6 +143,7 @@ fn settings(config: &Config) -> replica::Settings {
         session_timeout_ms: config.session_timeout_ms.clone(),
         max_value_bytes: config.max_value_bytes,
         sweep_interval: config.sweep_interval,
+        scrub_interval: config.scrub_interval,
         snapshot_log_bytes: config.snapshot_log_bytes,
         watch_history_bytes: config.watch_history_bytes,
         waiting_write_bytes: 256 << 20,

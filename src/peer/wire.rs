@@ -1,11 +1,11 @@
 //! Between the protocol's messages and their protobuf form.
 
-use super::proto::{self, Frame, frame::Body, membership::Seat, vote};
+use super::proto::{self, Frame, frame::Body, history, membership::Seat, vote};
 use crate::{
     model::{ClusterId, Epoch, Member, MemberRole, Role, ServerId, Zxid},
     zab::{
-        self, Allegiance, Batch, Candidate, DiskId, Downstream, History, Membership, Message, Payloads,
-        Seats, StreamId, Upstream, Vote,
+        self, Allegiance, Batch, Candidate, DiskId, Downstream, EpochStart, History, Membership, Message,
+        Payloads, Seats, StreamId, Upstream, Vote,
     },
 };
 
@@ -24,16 +24,14 @@ pub(super) fn decode(from: ServerId, frame: Frame) -> Option<Message> {
     let stream = StreamId(frame.stream);
     let (up, down) = (|it| Message::ToLeader(stream, it), |it| Message::ToFollower(stream, it));
     Some(match frame.body? {
-        Body::Vote(vote) if vote.sender == from.0 => Message::Vote(Box::new(decode_vote(vote))),
+        Body::Vote(vote) if vote.sender == from.0 => Message::Vote(Box::new(decode_vote(vote)?)),
         Body::Busy(_) => Message::Busy,
 
         Body::FollowerInfo(info) => {
             up(Upstream::FollowerInfo { accepted: Epoch(info.accepted_epoch), disk: DiskId(info.disk) })
         }
-        Body::AckEpoch(proto::AckEpoch { raised, cluster, committed, tails }) => {
-            let tails = tails.into_iter().map(Zxid).collect();
-            let history = History { cluster: cluster.map(ClusterId), committed: Zxid(committed), tails };
-            up(Upstream::AckEpoch { raised, history })
+        Body::AckEpoch(proto::AckEpoch { raised, history }) => {
+            up(Upstream::AckEpoch { raised, history: decode_history(history?) })
         }
         Body::Ack(ack) => up(Upstream::Ack(Zxid(ack.zxid))),
         Body::Forward(payloads) => up(Upstream::Forward(decode_payloads(payloads)?)),
@@ -64,12 +62,9 @@ fn encode_upstream(message: Upstream) -> Body {
         Upstream::FollowerInfo { accepted, disk } => {
             Body::FollowerInfo(proto::FollowerInfo { accepted_epoch: accepted.0, disk: disk.0 })
         }
-        Upstream::AckEpoch { raised, history } => Body::AckEpoch(proto::AckEpoch {
-            raised,
-            cluster: history.cluster.map(|cluster| cluster.0),
-            committed: history.committed.0,
-            tails: history.tails.iter().map(|tail| tail.0).collect(),
-        }),
+        Upstream::AckEpoch { raised, history } => {
+            Body::AckEpoch(proto::AckEpoch { raised, history: Some(encode_history(history)) })
+        }
         Upstream::Ack(zxid) => Body::Ack(proto::Ack { zxid: zxid.0 }),
         Upstream::Forward(Payloads { count, framed }) => Body::Forward(proto::Payloads { count, framed }),
         Upstream::Ask { id, note } => Body::Ask(proto::Ask { id, note }),
@@ -116,14 +111,18 @@ fn encode_vote(from: ServerId, vote: Vote) -> proto::Vote {
         disk: vote.disk.0,
         cluster: vote.allegiance.cluster().map(|cluster| cluster.0),
         bound: matches!(vote.allegiance, Allegiance::Bound(_)),
-        last_zxid: vote.last.0,
+        accepted_epoch: vote.accepted.0,
+        history: Some(encode_history(vote.history)),
+        history_seen: vote.history_seen.0,
+        bootstrap: vote.bootstrap,
+        forked: vote.forked.iter().map(|disk| disk.0).collect(),
         hears: vote.hears.iter().map(|id| id.0).collect(),
         rules: vote.rules,
         bulletin: vote.bulletin,
     }
 }
 
-fn decode_vote(vote: proto::Vote) -> Vote {
+fn decode_vote(vote: proto::Vote) -> Option<Vote> {
     let role = match vote.state() {
         vote::State::Looking => Role::Looking,
         vote::State::Following => Role::Following,
@@ -135,7 +134,7 @@ fn decode_vote(vote: proto::Vote) -> Vote {
         Some(cluster) if vote.bound => Allegiance::Bound(cluster),
         Some(cluster) => Allegiance::Tentative(cluster),
     };
-    Vote {
+    Some(Vote {
         role,
         round: vote.round,
         candidate: vote.candidate.map(|it| Candidate {
@@ -146,10 +145,41 @@ fn decode_vote(vote: proto::Vote) -> Vote {
         established: vote.established,
         disk: DiskId(vote.disk),
         allegiance,
-        last: Zxid(vote.last_zxid),
+        accepted: Epoch(vote.accepted_epoch),
+        history: decode_history(vote.history?),
+        history_seen: Zxid(vote.history_seen),
+        bootstrap: vote.bootstrap,
+        forked: vote.forked.into_iter().map(DiskId).collect(),
         hears: vote.hears.into_iter().map(ServerId).collect(),
         rules: vote.rules,
         bulletin: vote.bulletin,
+    })
+}
+
+fn encode_history(history: History) -> proto::History {
+    let start =
+        |EpochStart { epoch, prev, time_ms }| history::EpochStart { epoch: epoch.0, prev: prev.0, time_ms };
+    proto::History {
+        cluster: history.cluster.map(|cluster| cluster.0),
+        founded_on: history.founded_on.0,
+        committed: history.committed.0,
+        last: history.last.0,
+        starts: history.starts.into_iter().map(start).collect(),
+    }
+}
+
+fn decode_history(history: proto::History) -> History {
+    let start = |history::EpochStart { epoch, prev, time_ms }| EpochStart {
+        epoch: Epoch(epoch),
+        prev: Zxid(prev),
+        time_ms,
+    };
+    History {
+        cluster: history.cluster.map(ClusterId),
+        founded_on: Zxid(history.founded_on),
+        committed: Zxid(history.committed),
+        last: Zxid(history.last),
+        starts: history.starts.into_iter().map(start).collect(),
     }
 }
 
@@ -249,6 +279,13 @@ mod tests {
         let roster = [(ServerId(1), "a:1:2;b:3".parse().unwrap()), (SENDER, "c:4:observer".parse().unwrap())];
         let mut membership = Membership::founding(ClusterId(5), roster.into(), 1);
         membership.outgoing = Some([(SENDER, Some(DiskId(6)))].into());
+        let history = History {
+            cluster: Some(ClusterId(5)),
+            founded_on: Zxid(1),
+            committed: Zxid(2),
+            last: Zxid(3),
+            starts: vec![EpochStart { epoch: Epoch(4), prev: Zxid(5), time_ms: 6 }],
+        };
         let vote = Vote {
             role: Role::Observing,
             round: 3,
@@ -256,12 +293,15 @@ mod tests {
             established: true,
             disk: DiskId(6),
             allegiance: Allegiance::Tentative(ClusterId(5)),
-            last: Zxid(8),
+            accepted: Epoch(7),
+            history: history.clone(),
+            history_seen: Zxid(8),
+            bootstrap: true,
+            forked: vec![DiskId(9)],
             hears: vec![ServerId(1)],
             rules: 1,
             bulletin: Bytes::from_static(b"news"),
         };
-        let history = History { cluster: Some(ClusterId(5)), committed: Zxid(1), tails: vec![Zxid(2)] };
         let up = [
             Upstream::FollowerInfo { accepted: Epoch(1), disk: DiskId(2) },
             Upstream::AckEpoch { raised: true, history },

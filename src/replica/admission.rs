@@ -39,7 +39,7 @@ impl Replica {
         if self.audit.a_disk_is_low() { Err(Error::DiskFull) } else { Ok(()) }
     }
 
-    fn admit_roster_change(&self, caller: &Caller, change: &RosterChange) -> Result<(), Error> {
+    fn admit_roster_change(&self, caller: &Caller, change: &mut RosterChange) -> Result<(), Error> {
         // Asked first, so that a stranger learns nothing of the members from the answer.
         let config = Path::new(CONFIG_NODE)?;
         if !self.state.peek(&config).is_some_and(|(_, acl)| caller.may(Perms::WRITE, acl)) {
@@ -48,10 +48,19 @@ impl Replica {
         if self.state.roster().is_empty() {
             return Err(Error::NoQuorum);
         }
+        // A server that began standalone is recorded with no peer port, and may since have got one.
+        for (&id, _) in self.state.roster().iter().filter(|(_, recorded)| recorded.peer_port == 0) {
+            let Some(line) = self.settings.zab.seed_roster.get(&id).filter(|line| line.peer_port != 0) else {
+                let advice = format!("server {id} is standalone: restart it with a server.{id} line first");
+                return Err(Error::BadMembership(advice));
+            };
+            if !change.replace && !change.leaving.contains(&id) {
+                change.joining.entry(id).or_insert_with(|| line.clone());
+            }
+        }
         let roster = change.applied_to(self.state.roster())?;
-        if roster.values().any(|member| member.peer_port == 0) {
-            let advice = "a standalone server has no peer port; give it a server.N line, then recover it";
-            return Err(Error::BadMembership(advice.into()));
+        if let Some((id, _)) = roster.iter().find(|(_, member)| member.peer_port == 0) {
+            return Err(Error::BadMembership(format!("server {id} would have no peer port")));
         }
         let participants = roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
         let (up, down): (Vec<_>, Vec<_>) =

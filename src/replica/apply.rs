@@ -29,13 +29,12 @@ fn decode(batch: &Batch) -> impl Iterator<Item = (Zxid, Txn)> {
 }
 
 fn finish(state: &mut State, base: &mut Base, batch: &Batch, changes: &mut Vec<Change>) {
-    base.zxid = batch.last();
-    if let Body::Membership(membership) = &batch.body {
-        // The founding gives the state its roster. From then on the membership follows the state.
-        if state.roster().is_empty() {
-            state.adopt_roster(batch.first, batch.time_ms, membership.roster.clone(), changes);
-        }
-        base.membership = Some((**membership).clone());
+    base.advance(batch);
+    // The founding gives the state its roster. From then on the membership follows the state.
+    if let Body::Membership(membership) = &batch.body
+        && state.roster().is_empty()
+    {
+        state.adopt_roster(batch.first, batch.time_ms, membership.roster.clone(), changes);
     }
 }
 

@@ -1,15 +1,16 @@
 //! What replicas tell each other in their votes, and the check that they have not drifted apart.
 //!
 //! Each gives the digest of its state at the last zxid that it applied, and compares its peers'
-//! with its own at the same zxid. A difference does not show who is wrong. So a server gives up
-//! only when a quorum differs from it, and those servers have checked that they agree.
+//! with its own at the same zxid. A difference does not show who is wrong. So a server that
+//! differs from its leader only turns its clients away, and goes on replicating. It gives up its state
+//! when a quorum differs from it, and those servers have checked that they agree.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Halt, Replica};
-use crate::model::{ServerId, Zxid};
+use crate::model::{Error, ServerId, Zxid};
 
 /// How many batches' digests are kept: several heartbeats' worth at any rate of writes.
 const DIGESTS_KEPT: usize = 8192;
@@ -29,6 +30,8 @@ pub(super) struct Audit {
     digests: VecDeque<(Zxid, u64)>,
     peers: BTreeMap<ServerId, Comparison>,
     a_disk_is_low: bool,
+    /// A leader that this server differed from, until a later one or a quorum has agreed with it.
+    differs_from: Option<ServerId>,
 }
 
 #[derive(Default)]
@@ -49,6 +52,16 @@ impl Audit {
 
     pub fn a_disk_is_low(&self) -> bool {
         self.a_disk_is_low
+    }
+
+    /// Why clients must not be served from this state.
+    pub fn doubt(&self) -> Option<String> {
+        self.differs_from.map(|leader| {
+            format!(
+                "this server's state differs from that of server {leader}; start the other members, so that \
+                 a majority can show which is right"
+            )
+        })
     }
 
     fn compare(&mut self, peer: ServerId, bulletin: &Bulletin) {
@@ -89,6 +102,7 @@ impl Replica {
         if self.is_outvoted(&bulletins) {
             self.halt(Halt::Diverged);
         }
+        self.judge_against_leader();
         let is_low = |id| bulletins.get(&id).is_some_and(|bulletin: &Bulletin| bulletin.disk_is_low);
         self.audit.a_disk_is_low = self.disk_is_low || self.zab.membership().voters().any(is_low);
 
@@ -104,6 +118,23 @@ impl Replica {
                 .collect(),
         };
         self.zab.set_bulletin(postcard::to_stdvec(&bulletin).expect("a bulletin always encodes").into());
+    }
+
+    fn judge_against_leader(&mut self) {
+        let agreeing = |id| match self.audit.matches(id) {
+            _ if id == self.settings.zab.id => Some(self.zab.disk()),
+            matches => self.zab.last_word(id).filter(|_| matches == Some(true)).map(|vote| vote.disk),
+        };
+        match self.zab.leader().and_then(|leader| Some((leader, self.audit.matches(leader)?))) {
+            Some((leader, matches)) => self.audit.differs_from = (!matches).then_some(leader),
+            None if self.zab.membership().is_quorum(agreeing) => self.audit.differs_from = None,
+            None => {}
+        }
+        if let Some(doubt) = self.audit.doubt() {
+            for id in self.connections.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+                self.disconnect(id, Error::Unavailable(doubt.clone()));
+            }
+        }
     }
 
     fn is_outvoted(&self, bulletins: &BTreeMap<ServerId, Bulletin>) -> bool {

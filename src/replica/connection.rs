@@ -113,6 +113,9 @@ impl Connection {
 
 impl Replica {
     pub fn submit(&mut self, id: ConnectionId, requests: Vec<Request>) {
+        if let Some(doubt) = self.audit.doubt() {
+            return self.disconnect(id, Error::Unavailable(doubt));
+        }
         let Some(connection) = self.connections.wake(id) else { return };
         connection.outputs.reserve(requests.len());
         if let Some(session) = connection.session {

@@ -3,7 +3,7 @@
 use super::{ConnectionId, Image, Output, StorageTask};
 use crate::{
     model::{Roster, ServerId},
-    zab::{Message, StreamId, Ticket, Transition},
+    zab::{Conflict, Message, StreamId, Ticket, Transition},
 };
 
 /// What a replica wants done, in order.
@@ -39,14 +39,12 @@ pub enum Halt {
     UnknownRules(u32),
     #[error("this server's state differs from that of a majority, which agree with each other")]
     Diverged,
+    #[error("stopping, with this server's files unchanged, because it cannot join server {0}: {1}")]
+    Superseded(ServerId, Conflict),
     #[error(
-        "this server holds restored or imported data, and the others have founded a cluster without it; \
-         stop them and empty their data directories, or empty this one's to join them"
-    )]
-    FoundedEmpty,
-    #[error(
-        "every server has lost its history; the files are in each one's damaged-* directory; \
-         restore a backup into empty data directories with `zabra restore`"
+        "every server has lost its history, and no file has been removed; check dataDir and dataLogDir, \
+         run `zabra recover` on a server that has a damaged-* directory, or restore a backup into empty \
+         directories with `zabra restore`"
     )]
     HistoryLost,
 }

@@ -53,6 +53,8 @@ pub struct Settings {
     pub max_value_bytes: usize,
     /// How often the leader looks for container and TTL nodes to delete.
     pub sweep_interval: Duration,
+    /// How often the state is offered to the disk thread, to check it and the files.
+    pub scrub_interval: Duration,
     /// The least log between two snapshots. A large state waits for about its own size in log.
     pub snapshot_log_bytes: u64,
     pub watch_history_bytes: usize,
@@ -92,6 +94,7 @@ pub struct Replica {
     now: Time,
     wall_ms: i64,
     next_chores_at: Time,
+    next_scrub_at: Time,
     /// Since when there has been no leader to work with.
     stalled_since: Option<Time>,
     disk_is_low: bool,
@@ -121,6 +124,7 @@ impl Replica {
             now,
             wall_ms: 0,
             next_chores_at: now,
+            next_scrub_at: now + settings.scrub_interval,
             stalled_since: Some(now),
             disk_is_low: false,
             halted: false,
@@ -160,16 +164,17 @@ impl Replica {
         self.zab.link_reset(peer, is_linked);
     }
 
+    /// See [`Zab::handshake_failed`].
+    pub fn handshake_failed(&mut self, peer: ServerId) {
+        self.zab.handshake_failed(peer);
+    }
+
     pub fn stored(&mut self, ticket: Ticket) {
         self.zab.stored(ticket);
     }
 
     pub fn receive_snapshot(&mut self, from: ServerId, stream: StreamId, image: Image) {
         self.absorb();
-        let founded_on = image.base.membership.as_ref().map_or(image.base.zxid, |it| it.founded_on);
-        if founded_on == Zxid::ZERO && self.applied.membership.is_none() && self.applied.zxid > Zxid::ZERO {
-            return self.halt(Halt::FoundedEmpty);
-        }
         if let Some(ticket) = self.zab.accept_snapshot(from, stream, image.base.clone()) {
             self.effects.push(Effect::Store(Some(ticket), StorageTask::Install(image.clone())));
             self.jump_to(image);
@@ -210,6 +215,11 @@ impl Replica {
         }
     }
 
+    /// Whether clients are served: it has caught up with a leader, and has the same state.
+    pub fn is_ready(&self) -> bool {
+        self.zab.is_serving() && self.audit.doubt().is_none()
+    }
+
     /// See [`State::snapshot_bytes`].
     pub fn snapshot_bytes(&self) -> u64 {
         self.state.snapshot_bytes()
@@ -235,8 +245,11 @@ impl Replica {
 
     /// The second part, which alone may take long: applies what has been committed.
     pub fn absorb(&mut self) {
-        let effects = self.zab.take_effects();
+        let (before, effects) = (self.applied.zxid, self.zab.take_effects());
         self.carry_out(effects);
+        if self.applied.zxid > before {
+            self.effects.push(Effect::Store(None, StorageTask::NoteCommitted(self.applied.zxid)));
+        }
     }
 
     /// Acts on all the input since the last call. Call it several times in a heartbeat even if
@@ -339,8 +352,16 @@ impl Replica {
             self.effects.push(Effect::Roster(self.roster.clone()));
         }
         self.exchange_bulletins();
-        if self.has_no_quorum() && self.zab.history_is_lost() {
-            self.halt(Halt::HistoryLost);
+        if self.now >= self.next_scrub_at {
+            self.next_scrub_at = self.now + self.settings.scrub_interval;
+            self.effects.push(Effect::Store(None, StorageTask::Scrub(self.image())));
+        }
+        if self.has_no_quorum() {
+            if self.zab.history_is_lost() {
+                self.halt(Halt::HistoryLost);
+            } else if let Some((peer, conflict)) = self.zab.superseded_by() {
+                self.halt(Halt::Superseded(peer, conflict));
+            }
         }
     }
 

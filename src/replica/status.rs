@@ -3,7 +3,7 @@
 use super::{ConnectionReport, Replica};
 use crate::{
     model::{Member, MemberRole, MemberStatus, ServerId, Status, Zxid},
-    zab::DiskId,
+    zab::{Conflict, DiskId},
 };
 
 impl Replica {
@@ -16,7 +16,8 @@ impl Replica {
             id: self.settings.zab.id,
             cluster: self.zab.cluster(),
             role: self.zab.role(),
-            ready: self.zab.is_serving(),
+            ready: self.is_ready(),
+            reason: self.audit.doubt().or_else(|| Some(self.zab.standstill()?.to_string())),
             leader: self.zab.leader(),
             epoch: self.zab.last_zxid().epoch(),
             last_zxid: self.zab.last_zxid(),
@@ -64,10 +65,16 @@ impl Replica {
             id,
             member,
             voting: disk.map_or_else(
-                || membership.voters().any(|it| it == id),
+                || {
+                    membership
+                        .seats
+                        .get(&id)
+                        .is_some_and(|seat| seat.is_some() || self.zab.cluster().is_none())
+                },
                 |it| membership.is_voter(id, it) && !self.awaits_seat(id, it),
             ),
             health: self.zab.health(id),
+            forked: matches!(self.zab.conflict(id), Some(Conflict::Fork { .. })),
             role: if is_self { Some(self.zab.role()) } else { vote.map(|vote| vote.role) },
             last_zxid,
             lag: leader_zxid.zip(last_zxid).map(|(leader, member)| leader.records_since(member)),
@@ -91,7 +98,7 @@ impl Replica {
         if id == self.settings.zab.id {
             Some(self.zab.last_zxid())
         } else {
-            Some(self.zab.last_word(id)?.last)
+            Some(self.zab.last_word(id)?.history.last)
         }
     }
 }

@@ -246,6 +246,15 @@ impl Node {
 
     /// This node's term in the state's digest.
     pub fn digest(&self) -> u64 {
+        self.digest_with(self.0.head().fingerprint)
+    }
+
+    /// The same, from its path, ACL and data as they are now.
+    pub fn fresh_digest(&self, path: &str) -> u64 {
+        self.digest_with(fingerprint(path, self.acl(), self.bytes()))
+    }
+
+    fn digest_with(&self, fingerprint: u64) -> u64 {
         let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = *self.stamps();
         let (kind, detail) = match self.tenure() {
             Tenure::Persistent => (0, 0),
@@ -254,7 +263,7 @@ impl Node {
             Tenure::Ttl { ms } => (3, ms),
         };
         let words = [
-            self.0.head().fingerprint,
+            fingerprint,
             czxid.0,
             mzxid.0,
             self.pzxid().0,

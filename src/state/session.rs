@@ -41,7 +41,7 @@ impl Session {
     }
 
     /// This session's term in the state's digest.
-    fn digest(&self, id: SessionId) -> u64 {
+    pub(super) fn digest(&self, id: SessionId) -> u64 {
         let words = [id.0, self.timeout_ms.into(), self.generation.0].map(u64::to_le_bytes);
         xxh3_64_with_seed(words.as_flattened(), xxh3_64_with_seed(&self.password.0, 0))
     }

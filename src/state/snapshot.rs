@@ -83,6 +83,14 @@ impl State {
             .chain(nodes.map(|(path, node)| Record::Node(node.record(path))))
     }
 
+    /// Whether the digest, which is a running sum of cached hashes, still fits the values themselves.
+    pub fn matches_its_digest(&self) -> bool {
+        let nodes = pre_order(Path::root(), self.tree.root().clone());
+        let nodes = nodes.map(|(path, node)| node.fresh_digest(path.as_str()));
+        let sessions = self.sessions().map(|(id, session)| session.digest(id));
+        nodes.chain(sessions).fold(0, u64::wrapping_add) == self.digest()
+    }
+
     /// The state without what belonged to its clients and servers: sessions, ephemeral nodes, origins
     /// and remembered results. A restored backup starts from this.
     pub fn without_sessions(mut self) -> State {

@@ -11,6 +11,7 @@ use super::{
     Error,
     files::{self, OpenFile},
     layout::Layout,
+    log::spare,
 };
 
 /// More than a commit takes besides its batches: padding, sled's pages, a new segment.
@@ -19,6 +20,9 @@ const OVERHEAD_BYTES: u64 = 1 << 20;
 /// It is made only while there is room for this many of it.
 const ROOM_FACTOR: u64 = 4;
 
+/// More than reading the log takes: a copy of one segment's database.
+const START_BYTES: u64 = 64 << 20;
+
 pub struct Ballast {
     path: PathBuf,
     bytes: u64,
@@ -26,7 +30,16 @@ pub struct Ballast {
 }
 
 impl Ballast {
-    /// Gives up what an earlier run held, since starting takes room too.
+    /// Reading the log takes room too, so on a full disk the files that hold nothing go first.
+    pub fn make_room_to_start(layout: &Layout) -> Result<(), Error> {
+        if layout.log_free_bytes() < START_BYTES {
+            files::remove(&layout.ballast())?;
+            spare::discard(layout)?;
+        }
+        Ok(())
+    }
+
+    /// Gives up what an earlier run held.
     pub fn released(layout: &Layout, bytes: u64) -> Result<Ballast, Error> {
         let path = layout.ballast();
         files::remove(&path)?;

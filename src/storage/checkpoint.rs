@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex,
@@ -18,7 +18,7 @@ use super::{
     error::{Context, Error},
     files::{self, OpenFile},
     layout::Layout,
-    manifest::{Catalog, Manifest, SnapshotInfo},
+    manifest::{Catalog, SnapshotInfo},
     snapshot,
 };
 use crate::replica::Image;
@@ -52,12 +52,10 @@ struct Shared {
 }
 
 impl Checkpointer {
-    /// Starts to save `image`, unless another is being saved or it is no newer than the last. It
-    /// will then be one of `kept` snapshots.
+    /// Starts to save `image`, unless another is being saved. It will then be one of `kept` snapshots.
     pub fn start(&mut self, catalog: &Arc<Catalog>, image: Image, kept: usize) -> Result<(), Error> {
         self.poll()?;
-        let is_new = |manifest: &Manifest| manifest.snapshots.iter().all(|old| old.zxid < image.base.zxid);
-        if self.running.is_some() || !catalog.view(is_new) {
+        if self.running.is_some() {
             return Ok(());
         }
         self.shared.cancelled.store(false, Ordering::Relaxed);
@@ -181,6 +179,11 @@ pub fn load(layout: &Layout, info: SnapshotInfo) -> Result<Image, Error> {
         return Err(Error::damaged(path, format!("it is at zxid {}, not {}", image.base.zxid, info.zxid)));
     }
     Ok(image)
+}
+
+/// Checks the snapshot at `path`, which `file` reads.
+pub fn verify(path: &Path, file: impl Read) -> Result<(), Error> {
+    snapshot::verify(file).map(drop).map_err(|cause| unloadable(path, cause))
 }
 
 fn unloadable(path: &Path, cause: snapshot::Error) -> Error {

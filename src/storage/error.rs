@@ -7,25 +7,24 @@ use std::{
 
 use super::manifest::FORMAT;
 
-/// Only [`Error::Damaged`] has a remedy that needs no operator.
+/// Only [`Error::Damaged`] and [`Error::StateCorrupt`] have remedies that need no operator.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Something that was durable is gone or changed. See [`Storage::set_aside`](super::Storage::set_aside).
+    /// Something that was durable is gone or changed. See [`Repair`](super::Repair).
     #[error("{} is damaged: {cause}", path.display())]
     Damaged { path: PathBuf, cause: String },
     #[error("{} is in use by another zabra process: stop that one, or use another directory", .0.display())]
     Locked(PathBuf),
     #[error(
-        "{} is in format {found}, and this zabra reads format {FORMAT}: run the version that wrote it",
+        "{} is in format {found}, and this zabra reads up to format {FORMAT}: run the version that wrote it",
         path.display()
     )]
     UnknownFormat { path: PathBuf, found: u32 },
-    #[error(
-        "{} and {} belong to different servers: check dataDir and dataLogDir",
-        data.display(),
-        log.display()
-    )]
-    Mismatched { data: PathBuf, log: PathBuf },
+    /// The files are not where the settings say, or do not belong together.
+    #[error("{0}; nothing was changed")]
+    Misplaced(String),
+    #[error("the state in memory no longer matches its digest; check this machine's memory")]
+    StateCorrupt,
     #[error("{} holds no zabra data: check dataDir and dataLogDir", .0.display())]
     NoData(PathBuf),
     /// The caller could not make the first state of a new directory.

@@ -23,23 +23,33 @@ use crate::{
 /// How many histories of one kind stay set aside: the oldest, and the newest ones.
 const KEPT_ASIDE: usize = 3;
 
-/// What a history starts from.
-#[derive(Default)]
+/// What a history starts from. The default is an empty one on a new disk id.
 pub struct Start {
     pub image: Image,
+    /// These are as in [`Recovered`](crate::zab::Recovered).
+    pub disk: DiskId,
     pub cluster: Option<ClusterId>,
+    pub history_seen: Zxid,
+    pub is_restored: bool,
     pub accepted: Epoch,
 }
 
+impl Default for Start {
+    fn default() -> Start {
+        let (image, cluster, history_seen, is_restored, accepted) = Default::default();
+        Start { image, disk: DiskId(random()), cluster, history_seen, is_restored, accepted }
+    }
+}
+
 /// Fills a new directory. Until the marker is gone, a crash leaves it new.
-pub fn initialise(layout: Layout, start: &Start) -> Result<Catalog, Error> {
+pub fn initialise(layout: Layout, start: &Start) -> Result<Layout, Error> {
     let marker = layout.unfinished_marker();
     OpenFile::open(marker.clone())?;
     files::sync_dir(&layout.data)?;
     let catalog = begin(layout, None, start, None)?;
     files::remove(&marker)?;
     files::sync_dir(&catalog.layout.data)?;
-    Ok(catalog)
+    Ok(catalog.layout)
 }
 
 /// Replaces the history whose manifest is `old`, and moves its files to a directory named for
@@ -99,13 +109,15 @@ fn begin(
     let mut manifest = Manifest {
         pairing: old.map_or_else(random, |old| old.pairing),
         generation: old.map_or(0, |old| old.generation),
-        disk: DiskId(random()),
+        disk: start.disk,
         cluster: start.cluster,
         accepted: start.accepted,
         committed: Zxid::ZERO,
         snapshots: Vec::new(),
         segments: Vec::new(),
         aside,
+        history_seen: start.history_seen,
+        is_restored: start.is_restored,
     };
     // A lost file's number is not used again, or the old manifest would take the new file for it.
     let on_disk = layout.history()?.into_iter().map(|(number, _)| number);

@@ -16,15 +16,23 @@ use super::{
     Settings,
     error::{Context, Error},
     files,
+    manifest::Reason,
+    placement,
 };
 
-const SNAPSHOT: &str = "snapshot.";
-const SEGMENT: &str = "log.";
+pub const SNAPSHOT: &str = "snapshot.";
+pub const SEGMENT: &str = "log.";
+pub const DATA_MANIFEST: &str = "manifest.a";
+pub const LOG_MANIFEST: &str = "manifest.b";
+pub const UNFINISHED: &str = "initialising";
+const TIP: &str = "tip";
 
 /// Our two directories, locked for as long as this lives.
 pub struct Layout {
     pub data: PathBuf,
     pub log: PathBuf,
+    /// Where to look first for a snapshot or segment, while reading a history that was set aside.
+    pub search: Vec<PathBuf>,
     /// One for each distinct directory.
     locks: Vec<File>,
 }
@@ -32,25 +40,29 @@ pub struct Layout {
 impl Layout {
     /// Locks the directories, making them if need be.
     pub fn create(settings: &Settings) -> Result<Layout, Error> {
+        placement::check(settings)?;
         for directory in [&settings.data_dir, &settings.log_dir] {
             files::ensure_dir(&ours(directory)?)?;
         }
-        let layout = Layout::lock(settings)?;
+        let layout = Layout::find(settings)?.lock()?;
         // A killed process may have left names that are visible and not yet durable.
         layout.directories().try_for_each(files::sync_dir)?;
         Ok(layout)
     }
 
-    /// Locks directories that exist.
-    pub fn lock(settings: &Settings) -> Result<Layout, Error> {
+    /// Directories that exist, not yet locked.
+    pub fn find(settings: &Settings) -> Result<Layout, Error> {
         let resolve = |directory| match ours(directory)? {
             path if path.is_dir() => path.canonicalize().cannot("resolve", &path),
             path => Err(Error::NoData(path)),
         };
         let (data, log) = (resolve(&settings.data_dir)?, resolve(&settings.log_dir)?);
-        let mut layout = Layout { data, log, locks: Vec::new() };
-        layout.locks = layout.directories().map(lock).collect::<Result<_, _>>()?;
-        Ok(layout)
+        Ok(Layout { data, log, search: Vec::new(), locks: Vec::new() })
+    }
+
+    pub fn lock(mut self) -> Result<Layout, Error> {
+        self.locks = self.directories().map(lock).collect::<Result<_, _>>()?;
+        Ok(self)
     }
 
     /// Each distinct directory.
@@ -59,19 +71,35 @@ impl Layout {
     }
 
     pub fn manifests(&self) -> [PathBuf; 2] {
-        [self.data.join("manifest.a"), self.log.join("manifest.b")]
+        [self.data.join(DATA_MANIFEST), self.log.join(LOG_MANIFEST)]
     }
 
     pub fn snapshot(&self, number: u64) -> PathBuf {
-        self.data.join(format!("{SNAPSHOT}{number:08}"))
+        self.place(&self.data, format!("{SNAPSHOT}{number:08}"))
     }
 
     pub fn segment(&self, number: u64) -> PathBuf {
-        self.log.join(format!("{SEGMENT}{number:08}"))
+        self.place(&self.log, format!("{SEGMENT}{number:08}"))
+    }
+
+    fn place(&self, home: &Path, name: String) -> PathBuf {
+        let found = self.search.iter().map(|directory| directory.join(&name)).find(|path| path.exists());
+        found.unwrap_or_else(|| home.join(name))
+    }
+
+    /// What may stay behind when an operator moves the log, or the snapshots, to a directory of their own.
+    pub fn leftovers(&self) -> Vec<PathBuf> {
+        let names = [self.data.join(LOG_MANIFEST), self.data.join(TIP), self.log.join(DATA_MANIFEST)];
+        if self.data == self.log { Vec::new() } else { names.into() }
+    }
+
+    /// The directories of histories that were set aside for this reason.
+    pub fn asides(&self, reason: Reason) -> Result<Vec<PathBuf>, Error> {
+        Ok(self.numbered(&[reason.prefix()])?.into_iter().map(|(_, path)| path).collect())
     }
 
     pub fn tip(&self) -> PathBuf {
-        self.log.join("tip")
+        self.log.join(TIP)
     }
 
     pub fn ballast(&self) -> PathBuf {
@@ -90,7 +118,7 @@ impl Layout {
 
     /// Exists from the first write to a new directory until that directory is complete.
     pub fn unfinished_marker(&self) -> PathBuf {
-        self.data.join("initialising")
+        self.data.join(UNFINISHED)
     }
 
     /// Whether there has never been a complete directory here. One that has lost some files is not
@@ -107,7 +135,13 @@ impl Layout {
 
     /// Every snapshot and segment on the disk, whether or not the manifest names it.
     pub fn history(&self) -> Result<Vec<(u64, PathBuf)>, Error> {
-        Ok([numbered(&self.data, SNAPSHOT)?, numbered(&self.log, SEGMENT)?].concat())
+        self.numbered(&[SNAPSHOT, SEGMENT])
+    }
+
+    fn numbered(&self, prefixes: &[&str]) -> Result<Vec<(u64, PathBuf)>, Error> {
+        let lists =
+            self.directories().flat_map(|directory| prefixes.iter().map(|it| numbered(directory, it)));
+        Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     pub fn data_free_bytes(&self) -> u64 {
@@ -150,7 +184,7 @@ pub fn holds_history(directory: &Path) -> Result<bool, Error> {
     Ok(!numbered(directory, SNAPSHOT)?.is_empty() || !numbered(directory, SEGMENT)?.is_empty())
 }
 
-fn ours(directory: &Path) -> Result<PathBuf, Error> {
+pub fn ours(directory: &Path) -> Result<PathBuf, Error> {
     std::path::absolute(directory.join("zabra")).cannot("resolve", directory)
 }
 

@@ -12,7 +12,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tracing::warn;
+use tracing::{error, warn};
 
 use super::{
     Error,
@@ -28,7 +28,7 @@ use crate::{
 
 /// The version of the directory's format. In every version, a manifest is a frame with this salt
 /// whose body starts with that number, so that a newer format is never mistaken for damage.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 const SALT: u64 = u64::from_le_bytes(*b"manifest");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +47,9 @@ pub struct Manifest {
     pub segments: Vec<SegmentInfo>,
     /// The directory to which the files of an abandoned history have yet to be moved.
     pub aside: Option<Aside>,
+    /// These two are as in [`Recovered`](crate::zab::Recovered).
+    pub history_seen: Zxid,
+    pub is_restored: bool,
 }
 
 /// Names a directory of files set aside.
@@ -98,9 +101,18 @@ impl Manifest {
     /// The newer of the intact copies.
     pub fn load(layout: &Layout) -> Result<Manifest, Error> {
         let [a, b] = layout.manifests();
+        let misplaced = |fault| {
+            Error::Misplaced(format!(
+                "{} and {} {fault}; check dataDir and dataLogDir",
+                a.display(),
+                b.display()
+            ))
+        };
         match (Manifest::read(&a), Manifest::read(&b)) {
-            (Ok(a), Ok(b)) if a.pairing != b.pairing => {
-                Err(Error::Mismatched { data: layout.data.clone(), log: layout.log.clone() })
+            (Ok(a), Ok(b)) if a.pairing != b.pairing => Err(misplaced("belong to different servers")),
+            // A crash leaves the copies at most one save apart.
+            (Ok(a), Ok(b)) if a.generation.abs_diff(b.generation) > 1 => {
+                Err(misplaced("are from different times, so one is an old copy"))
             }
             (Ok(a), Ok(b)) => Ok(if a.generation >= b.generation { a } else { b }),
             (Ok(manifest), Err(damage @ Error::Damaged { .. }))
@@ -126,6 +138,8 @@ impl Manifest {
         let undecodable = |cause| Error::damaged(path, cause);
         match postcard::take_from_bytes(body).map_err(undecodable)? {
             (FORMAT, rest) => postcard::from_bytes(rest).map_err(undecodable),
+            // Format 1 ends before the last two fields, which are then zero.
+            (1, rest) => postcard::from_bytes(&[rest, &[0, 0]].concat()).map_err(undecodable),
             (found, _) => Err(Error::UnknownFormat { path: path.into(), found }),
         }
     }
@@ -158,7 +172,7 @@ impl Manifest {
         *self.segments.last_mut().expect("an open log has a segment") = segment;
     }
 
-    fn paths(&self, layout: &Layout) -> Vec<PathBuf> {
+    pub fn paths(&self, layout: &Layout) -> Vec<PathBuf> {
         let snapshots = self.snapshots.iter().map(|snapshot| layout.snapshot(snapshot.number));
         snapshots.chain(self.segments.iter().map(|segment| layout.segment(segment.number))).collect()
     }
@@ -183,12 +197,7 @@ struct Inner {
 impl Catalog {
     /// Takes charge of the directories, with `manifest` to be saved at the first update.
     pub fn new(layout: Layout, manifest: Manifest) -> Result<Catalog, Error> {
-        let mut paths = layout.manifests();
-        // If only one copy is up to date, it must outlive a crash in the first save.
-        paths.sort_by_cached_key(|path| Manifest::read(path).ok().map(|copy| copy.generation));
-        let [first, second] = paths;
-        let copies = [OpenFile::open(first)?, OpenFile::open(second)?];
-        layout.directories().try_for_each(files::sync_dir)?;
+        let copies = open_copies(&layout)?;
         let on_disk = layout.history()?.into_iter().map(|(number, _)| number);
         let last_number = on_disk.chain(manifest.numbers()).max().unwrap_or(0);
         Ok(Catalog { layout, inner: Mutex::new(Inner { manifest, copies, last_number, failed: false }) })
@@ -196,6 +205,22 @@ impl Catalog {
 
     pub fn view<T>(&self, look: impl FnOnce(&Manifest) -> T) -> T {
         look(&self.lock().manifest)
+    }
+
+    /// Whether this is a live snapshot or segment.
+    pub fn names(&self, path: &Path) -> bool {
+        self.view(|manifest| manifest.paths(&self.layout).iter().any(|named| named == path))
+    }
+
+    /// Saves the manifest again if either copy has been harmed.
+    pub fn mend(&self) -> Result<(), Error> {
+        let mut inner = self.lock();
+        let damage = self.layout.manifests().iter().find_map(|path| Manifest::read(path).err());
+        let Some(damage @ Error::Damaged { .. }) = damage else { return Ok(()) };
+        error!("{damage}; writing it again; check the disk");
+        inner.copies = open_copies(&self.layout)?;
+        drop(inner);
+        self.update(|_| {})
     }
 
     /// A number for a new snapshot or segment.
@@ -245,4 +270,14 @@ impl Catalog {
     fn lock(&self) -> MutexGuard<'_, Inner> {
         self.inner.lock().expect("no thread panics while it saves the manifest")
     }
+}
+
+/// If only one copy is up to date, it must outlive a crash in the next save, so it comes second.
+fn open_copies(layout: &Layout) -> Result<[OpenFile; 2], Error> {
+    let mut paths = layout.manifests();
+    paths.sort_by_cached_key(|path| Manifest::read(path).ok().map(|copy| copy.generation));
+    let [first, second] = paths;
+    let copies = [OpenFile::open(first)?, OpenFile::open(second)?];
+    layout.directories().try_for_each(files::sync_dir)?;
+    Ok(copies)
 }

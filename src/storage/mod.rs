@@ -8,6 +8,9 @@
 //! | `log` | Group commits, into a series of sled databases |
 //! | [`snapshot`], `checkpoint` | The format of an image, and saving one in the background |
 //! | `ballast` | Room kept for when another program fills the disk |
+//! | `placement` | Refusing directories that are wrong, exchanged or not mounted |
+//! | `startup` | Opening them, or holding damaged ones until they can be repaired |
+//! | `scrub` | Checking the state and the files of a running server |
 //! | `recovery` | Reading it all back, and refusing anything damaged |
 //! | `fresh` | Starting a history, in a new directory or in place of one set aside |
 //! | `offline` | The same, for the commands that work on a stopped server |
@@ -26,13 +29,18 @@ mod layout;
 mod log;
 mod manifest;
 mod offline;
+mod placement;
 mod recovery;
+mod scrub;
 pub mod snapshot;
+mod startup;
 
 use std::{path::PathBuf, sync::Arc};
 
 pub use error::Error;
+pub use fresh::Start;
 pub use offline::{Finding, Offline};
+pub use startup::{Found, Repair};
 
 /// The parsers beneath the files, for `tests/fuzz`.
 #[doc(hidden)]
@@ -46,16 +54,14 @@ pub mod formats {
 use self::{
     ballast::Ballast,
     checkpoint::Checkpointer,
-    fresh::Start,
-    layout::Layout,
     log::{Entry, SegmentWriter, spare, tip::Tip},
-    manifest::{Catalog, Manifest, Reason},
+    manifest::{Catalog, Manifest},
+    scrub::Scrubber,
 };
 use crate::{
     model::{Epoch, Zxid},
     replica::{Image, StorageTask},
-    state::State,
-    zab::{Batch, DiskTask, Recovered},
+    zab::{Batch, DiskTask},
 };
 
 /// A group commit ends with the batch that takes it past this size, which bounds its buffer.
@@ -98,6 +104,7 @@ pub struct Usage {
 /// An open, locked data directory.
 pub struct Storage {
     checkpointer: Checkpointer,
+    scrubber: Scrubber,
     segment: SegmentWriter,
     segment_bytes: u64,
     tip: Tip,
@@ -107,72 +114,14 @@ pub struct Storage {
     group_bytes: usize,
     /// The end of the log, counting `group`.
     end: Zxid,
+    /// The commit point that the tip is to hold.
+    noted: Zxid,
     failed: bool,
     /// Last, so that the lock is the last thing to go.
     catalog: Arc<Catalog>,
 }
 
 impl Storage {
-    /// Opens the directory, and returns what it holds with the state at [`Recovered::base`].
-    ///
-    /// Only a directory that has never been initialised calls `seed`, which may give it a first
-    /// image and accepted epoch.
-    pub fn open(
-        settings: &Settings,
-        seed: impl FnOnce() -> Result<Option<(Image, Epoch)>, Box<dyn std::error::Error + Send + Sync>>,
-    ) -> Result<(Storage, Recovered, State), Error> {
-        let layout = Layout::create(settings)?;
-        let mut ballast = Ballast::released(&layout, settings.ballast_bytes)?;
-        let catalog = if layout.is_new()? {
-            let (image, accepted) = seed().map_err(Error::Seed)?.unwrap_or_default();
-            fresh::initialise(layout, &Start { image, cluster: None, accepted })?
-        } else {
-            let manifest = Manifest::load(&layout)?;
-            Catalog::new(layout, manifest)?
-        };
-        fresh::finish_moving_aside(&catalog)?;
-        // A crash can leave a spare that was being moved under a segment's name too.
-        spare::discard(&catalog.layout)?;
-        let mut manifest = catalog.view(Manifest::clone);
-        let (recovered, state) =
-            recovery::recover(&catalog.layout, &mut manifest, &catalog.layout.scratch())?;
-
-        let segment = SegmentWriter::create(&catalog)?;
-        manifest.segments.retain(|segment| segment.records > 0);
-        manifest.segments.push(segment.info());
-        catalog.update(|saved| *saved = manifest)?;
-        catalog.strays()?.iter().try_for_each(|path| files::remove(path))?;
-        ballast.adjust(&catalog.layout, 0)?;
-        let storage = Storage {
-            ballast,
-            checkpointer: Checkpointer::default(),
-            segment,
-            segment_bytes: settings.segment_bytes,
-            tip: Tip::open(&catalog.layout, recovered.disk)?,
-            group: Vec::new(),
-            group_bytes: 0,
-            end: recovered.batches.last().map_or(recovered.base.zxid, Batch::last),
-            failed: false,
-            catalog: Arc::new(catalog),
-        };
-        Ok((storage, recovered, state))
-    }
-
-    /// Moves a damaged history to a `damaged-*` directory, whose path it returns.
-    ///
-    /// What is left is empty, and has a new disk id. It keeps its cluster and its accepted epoch
-    /// unless both copies of the manifest are lost.
-    pub fn set_aside(settings: &Settings) -> Result<PathBuf, Error> {
-        let layout = Layout::create(settings)?;
-        let old = match Manifest::load(&layout) {
-            Err(Error::Damaged { .. }) => None,
-            manifest => Some(manifest?),
-        };
-        let kept =
-            |old: &Manifest| Start { cluster: old.cluster, accepted: old.accepted, ..Start::default() };
-        fresh::replace(layout, old.as_ref(), &old.as_ref().map(kept).unwrap_or_default(), Reason::Damaged)
-    }
-
     /// Does the tasks in order, and returns when all are durable. Consecutive appends and cuts
     /// share one sync.
     ///
@@ -186,9 +135,17 @@ impl Storage {
             return Err(Error::Stopped);
         }
         self.checkpointer.poll()?;
+        if self.scrubber.poll()? {
+            // The damage may be in the segment being written, which could never be purged.
+            self.rotate()?;
+        }
+        let noted = self.noted;
         self.ballast.adjust(&self.catalog.layout, tasks.iter().map(StorageTask::log_bytes).sum())?;
         for task in tasks {
             self.take(task)?;
+        }
+        if self.group.is_empty() && self.noted != noted {
+            self.tip.write(self.segment.info(), self.noted)?;
         }
         self.commit_group()?;
         self.failed = false;
@@ -221,7 +178,10 @@ impl Storage {
     }
 
     fn take(&mut self, task: StorageTask) -> Result<(), Error> {
-        let joins_group = matches!(task, StorageTask::Log(DiskTask::Append(_) | DiskTask::Truncate(_)));
+        let joins_group = matches!(
+            task,
+            StorageTask::Log(DiskTask::Append(_) | DiskTask::Truncate(_)) | StorageTask::NoteCommitted(_)
+        );
         if !joins_group || self.group_bytes >= GROUP_BYTES {
             self.commit_group()?;
         }
@@ -232,6 +192,14 @@ impl Storage {
             StorageTask::Log(DiskTask::Bind(cluster)) => {
                 self.save(|manifest| manifest.cluster = Some(cluster))?
             }
+            StorageTask::Log(DiskTask::Witness(zxid)) => {
+                self.save(|manifest| manifest.history_seen = zxid)?
+            }
+            StorageTask::NoteCommitted(zxid) => self.noted = zxid,
+            StorageTask::Scrub(image) if self.scrubber.wants_repair(&self.catalog) => {
+                self.checkpointer.start(&self.catalog, image, 1)?
+            }
+            StorageTask::Scrub(image) => self.scrubber.start(&self.catalog, image.state)?,
             StorageTask::Log(DiskTask::MarkCommitted(zxid)) => {
                 assert!(zxid <= self.end, "the commit mark {zxid} is past the log's end, {}", self.end);
                 self.save(|manifest| manifest.committed = manifest.committed.max(zxid))?;
@@ -268,7 +236,8 @@ impl Storage {
     fn start_snapshot(&mut self, image: Image, kept: usize) -> Result<(), Error> {
         let zxid = image.base.zxid;
         assert!(zxid <= self.end, "a snapshot at {zxid} is past the log's end, {}", self.end);
-        self.checkpointer.start(&self.catalog, image, kept)
+        let is_new = self.catalog.view(|manifest| manifest.snapshots.iter().all(|old| old.zxid < zxid));
+        if is_new { self.checkpointer.start(&self.catalog, image, kept) } else { Ok(()) }
     }
 
     fn compact(&mut self, image: Image) -> Result<(), Error> {
@@ -296,7 +265,7 @@ impl Storage {
         let number = self.catalog.next_number();
         let snapshot = checkpoint::save(&self.catalog.layout, number, image)?;
         self.segment = SegmentWriter::create(&self.catalog)?;
-        self.end = image.base.zxid;
+        (self.end, self.noted) = (image.base.zxid, Zxid::ZERO);
         self.catalog.update_and_purge(|manifest| {
             manifest.snapshots = vec![snapshot];
             manifest.segments = vec![self.segment.info()];
@@ -313,7 +282,7 @@ impl Storage {
         }
         self.group_bytes = 0;
         self.segment.commit(std::mem::take(&mut self.group))?;
-        self.tip.write(self.segment.info())
+        self.tip.write(self.segment.info(), self.noted)
     }
 
     fn rotate(&mut self) -> Result<(), Error> {

@@ -1,17 +1,16 @@
 //! The directory of a stopped server, for the commands that inspect or replace its history.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{
     Error, Settings, checkpoint,
     fresh::{self, Start},
-    layout::Layout,
+    layout::{DATA_MANIFEST, LOG_MANIFEST, Layout},
     manifest::{Manifest, Reason},
-    recovery,
+    placement, recovery,
 };
 use crate::{
-    model::{Epoch, Zxid},
-    replica::Image,
+    model::Zxid,
     state::State,
     zab::{Batch, Recovered},
 };
@@ -27,15 +26,65 @@ pub type Finding = Result<(PathBuf, String), Error>;
 
 impl Offline {
     pub fn open(settings: &Settings) -> Result<Offline, Error> {
-        let layout = Layout::lock(settings)?;
+        placement::check(settings)?;
+        let layout = Layout::find(settings)?;
         if layout.is_new()? {
             return Err(Error::NoData(layout.data.clone()));
         }
+        // Directories that do not belong together are worth knowing of even while they are in use.
+        if let Err(misplaced @ Error::Misplaced(_)) = Manifest::load(&layout) {
+            return Err(misplaced);
+        }
+        let layout = layout.lock()?;
         Ok(Offline { manifest: Manifest::load(&layout)?, layout })
+    }
+
+    /// A history that was set aside, and its directory: the one called `name`, or else the longest
+    /// that was taken for damaged, provided that the server has none of its own.
+    pub fn open_aside(settings: &Settings, name: Option<&Path>) -> Result<Option<(Offline, PathBuf)>, Error> {
+        let mut layout = Layout::find(settings)?.lock()?;
+        let (damaged, replaced) = (layout.asides(Reason::Damaged)?, layout.asides(Reason::Replaced)?);
+        let is_blank = |it: Manifest| {
+            it.committed_through() == Zxid::ZERO && it.segments.iter().all(|it| it.records == 0)
+        };
+        let has_none = newest_manifest(&layout).map_or(layout.is_new()?, is_blank);
+        let asides = [&damaged[..], &replaced].concat();
+        let is_wanted = |aside: &&PathBuf| match name {
+            Some(name) => aside.file_name() == name.file_name(),
+            None => has_none && damaged.contains(aside),
+        };
+        let (mut best, mut longest) = (None, Zxid::ZERO);
+        for aside in asides.iter().filter(is_wanted) {
+            // A server that was started on the wrong directories may have scattered its files.
+            let own =
+                layout.directories().flat_map(|directory| aside.file_name().map(|name| directory.join(name)));
+            layout.search = own.chain(asides.clone()).chain(layout.directories().map(Into::into)).collect();
+            for manifest in
+                [DATA_MANIFEST, LOG_MANIFEST].iter().flat_map(|name| Manifest::read(&aside.join(name)))
+            {
+                let last = match recovery::recover(&layout, &mut manifest.clone(), &scratch()) {
+                    Ok((recovered, _)) => recovered.last(),
+                    Err(damage) => {
+                        tracing::warn!("{} cannot be used: {damage}", aside.display());
+                        continue;
+                    }
+                };
+                if last > longest {
+                    (best, longest) = (Some((manifest, layout.search.clone(), aside.clone())), last);
+                }
+            }
+        }
+        Ok(best.map(|(manifest, search, aside)| {
+            layout.search = search;
+            (Offline { layout, manifest }, aside)
+        }))
     }
 
     /// What a server would start from.
     pub fn read(&self) -> Result<(Recovered, State), Error> {
+        if self.layout.search.is_empty() {
+            recovery::check_strays(&self.layout, &self.manifest, &scratch())?;
+        }
         recovery::recover(&self.layout, &mut self.manifest.clone(), &scratch())
     }
 
@@ -76,16 +125,17 @@ impl Offline {
         manifests.chain(snapshots).chain(log)
     }
 
-    /// Starts again from `image`, with a new disk id and no cluster, in one atomic step. The old
-    /// files move to a `replaced-*` directory, whose path this returns.
-    pub fn replace(self, image: Image, accepted: Epoch) -> Result<PathBuf, Error> {
-        fresh::replace(
-            self.layout,
-            Some(&self.manifest),
-            &Start { image, cluster: None, accepted },
-            Reason::Replaced,
-        )
+    /// Starts again from `start`, in one atomic step. The old files move to a `replaced-*` directory,
+    /// whose path this returns.
+    pub fn replace(mut self, start: &Start) -> Result<PathBuf, Error> {
+        self.layout.search.clear();
+        let old = newest_manifest(&self.layout);
+        fresh::replace(self.layout, old.as_ref(), start, Reason::Replaced)
     }
+}
+
+fn newest_manifest(layout: &Layout) -> Option<Manifest> {
+    layout.manifests().iter().flat_map(|path| Manifest::read(path)).max_by_key(|manifest| manifest.generation)
 }
 
 /// A place for copies of segments that is outside the directory, which may be read-only.

@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::{
     Error, checkpoint,
-    layout::Layout,
+    layout::{self, Layout},
     log::{self, Entry, tip},
     manifest::Manifest,
 };
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Reads what `manifest` names, and corrects it to match: a damaged snapshot goes, and the last
-/// segment gets its true extent.
+/// segment and the commit mark get their true extent.
 pub fn recover(
     layout: &Layout,
     manifest: &mut Manifest,
@@ -26,9 +26,27 @@ pub fn recover(
 ) -> Result<(Recovered, State), Error> {
     let Image { base, state } = newest_image(layout, manifest)?;
     let batches = replay(layout, manifest, base.zxid, scratch)?;
-    let Manifest { disk, cluster, accepted, committed, .. } = *manifest;
+    let Manifest { disk, cluster, history_seen, is_restored, accepted, committed, .. } = *manifest;
     let committed = committed.max(base.zxid);
-    Ok((Recovered { disk, cluster, accepted, base, batches, committed }, state))
+    Ok((Recovered { disk, cluster, history_seen, is_restored, accepted, base, batches, committed }, state))
+}
+
+/// A start removes the files that the manifest does not name. A crash leaves only ones that it has
+/// outlived, or has yet to use, so any other was put there by hand and may be a last copy.
+pub fn check_strays(layout: &Layout, manifest: &Manifest, scratch: &Path) -> Result<(), Error> {
+    let (named, newest) = (manifest.paths(layout), manifest.segments.last().map_or(0, |last| last.number));
+    for (number, path) in layout::numbered(&layout.log, layout::SEGMENT)? {
+        if manifest.aside.is_some() || named.contains(&path) {
+            continue;
+        }
+        let fault = match log::was_written_by(&path, manifest.disk, number, scratch)? {
+            Some(false) => "is from another history",
+            Some(true) if number > newest => "is newer than the manifest, which must be an old copy",
+            _ => continue,
+        };
+        return Err(Error::Misplaced(format!("{} {fault}; put the files back as they were", path.display())));
+    }
+    Ok(())
 }
 
 fn newest_image(layout: &Layout, manifest: &mut Manifest) -> Result<Image, Error> {
@@ -57,7 +75,9 @@ pub fn replay(
     for (index, segment) in manifest.segments.iter_mut().enumerate().skip(behind) {
         let sealed = index + 1 < count;
         if !sealed {
-            segment.records = segment.records.max(tip::read(layout, disk, segment.number)?);
+            let (records, committed) = tip::read(layout, disk, segment.number)?;
+            segment.records = segment.records.max(records);
+            manifest.committed = manifest.committed.max(committed);
         }
         let apply = |entry| match entry {
             Entry::Append(batch) if batch.last() <= base => {}

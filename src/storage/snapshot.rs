@@ -12,7 +12,7 @@ use super::frame;
 use crate::{replica::Image, state::Builder, zab::Base};
 
 const MAGIC: [u8; 8] = *b"ZABRASNP";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// A block ends with the record that takes it past this size.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -31,7 +31,7 @@ enum Block {
 pub enum Error {
     #[error("it is not a zabra snapshot")]
     Foreign,
-    #[error("it is a snapshot of version {0}, and this zabra reads version {VERSION}")]
+    #[error("it is a snapshot of version {0}, and this zabra reads up to version {VERSION}")]
     Version(u32),
     #[error("it is cut short")]
     Cut,
@@ -104,6 +104,8 @@ fn scan(
     let mut buffer = Vec::new();
     let base = match postcard::take_from_bytes(read_block(&mut input, 0, &mut buffer)?).map_err(invalid)? {
         (VERSION, rest) => postcard::from_bytes(rest).map_err(invalid)?,
+        // Version 1 ends before the lineage, and a zero is an empty one.
+        (1, rest) => postcard::from_bytes(&[rest, &[0]].concat()).map_err(invalid)?,
         (version, _) => return Err(Error::Version(version)),
     };
     let mut index = 0;

@@ -9,6 +9,7 @@
 
 mod database;
 mod log;
+mod marker;
 mod snapshot;
 mod txn;
 
@@ -17,6 +18,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use marker::Marker;
 use tracing::{info, warn};
 
 use self::database::Database;
@@ -51,6 +53,21 @@ pub enum Error {
     Incomplete { directory: PathBuf, after: Zxid },
     #[error("ZooKeeper's data cannot be taken over: {0}; fix that in ZooKeeper, then try again")]
     Unfit(String),
+    #[error(
+        "ZooKeeper has run here since zabra's data began: its last zxid was {then}, and is now {now}; to \
+         take over its new data, move the zabra/ directories of every server away; to go on with zabra's, \
+         move version-2 away; nothing was changed"
+    )]
+    RanSince { then: Zxid, now: Zxid },
+    #[error(
+        "ZooKeeper's files, which end at {last}, were taken over before and lack all that zabra has \
+         written since, so they are not imported; to import them all the same, remove {} and the zabra/ \
+         directories on every server",
+        marker.display()
+    )]
+    AlreadyTakenOver { marker: PathBuf, last: Zxid },
+    #[error("cannot write {}: {cause}", path.display())]
+    Unwritable { path: PathBuf, cause: io::Error },
 }
 
 const REMEDY: &str =
@@ -94,7 +111,7 @@ pub fn import(data_dir: &Path, log_dir: &Path) -> Result<Option<Imported>, Error
     let summary = state.summary();
     info!(%zxid, nodes = summary.nodes, sessions = summary.sessions, digest, "read ZooKeeper's data");
     let accepted = files.epoch.unwrap_or_default().max(zxid.epoch());
-    Ok(Some(Imported { image: Image { base: Base { zxid, membership: None }, state }, accepted }))
+    Ok(Some(Imported { image: Image { base: Base::unfounded(zxid), state }, accepted }))
 }
 
 /// ZooKeeper's files. Each list is in order of the zxid in the name.
@@ -107,14 +124,15 @@ struct Files {
 }
 
 impl Files {
+    fn list(data_dir: &Path, log_dir: &Path) -> Result<Files, Error> {
+        let (snapshots, logs) = (list(data_dir, "snapshot.")?, list(log_dir, "log.")?);
+        Ok(Files { snapshots, logs, log_dir: log_dir.into(), epoch: None })
+    }
+
     fn find(data_dir: &Path, log_dir: &Path) -> Result<Files, Error> {
-        let files = Files {
-            snapshots: list(data_dir, "snapshot.")?,
-            logs: list(log_dir, "log.")?,
-            log_dir: log_dir.into(),
-            epoch: read_epoch(&data_dir.join("acceptedEpoch"))?
-                .max(read_epoch(&data_dir.join("currentEpoch"))?),
-        };
+        let epoch =
+            read_epoch(&data_dir.join("acceptedEpoch"))?.max(read_epoch(&data_dir.join("currentEpoch"))?);
+        let files = Files { epoch, ..Files::list(data_dir, log_dir)? };
         // ZooKeeper makes its log directory even when it has nothing to log, and refuses to mix the two.
         let is_misdirected = data_dir != log_dir
             && ((!files.snapshots.is_empty() && !log_dir.is_dir())
@@ -123,6 +141,21 @@ impl Files {
             return Err(files.incomplete(files.snapshots.last().map_or(Zxid::ZERO, |(zxid, _)| *zxid)));
         }
         Ok(files)
+    }
+
+    /// The last write, from the newest files alone. Of a log that is damaged, only the name counts.
+    fn last_zxid(&self) -> Result<Zxid, Error> {
+        // A server that is sent a snapshot as an epoch begins names it for that, with no write.
+        let snapshot = self.snapshots.iter().map(|&(zxid, _)| zxid).rfind(|zxid| zxid.counter() > 0);
+        for (first, path) in self.logs.iter().rev() {
+            let bytes = read(path)?;
+            let last =
+                log::records(&bytes).and_then(|records| records.last().map(|it| txn::parse(it)).transpose());
+            if let Some(zxid) = last.map_or(Some(*first), |txn| Some(txn?.zxid)) {
+                return Ok(zxid.max(snapshot.unwrap_or_default()));
+            }
+        }
+        Ok(snapshot.unwrap_or_default())
     }
 
     /// The newest finished snapshot, and the highest zxid that any snapshot shows to have been applied.

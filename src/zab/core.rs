@@ -5,8 +5,11 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 
 use super::{
-    Allegiance, Base, Batch, Candidate, DiskId, DiskTask, Effect, Membership, Message, Recovered, Settings,
-    StreamId, Ticket, Time, Vote, log::Log, peers::Peers, writer::Writer,
+    Allegiance, Base, Batch, Candidate, Conflict, DiskId, DiskTask, Effect, Membership, Message, Recovered,
+    Settings, StreamId, Ticket, Time, Vote, founding,
+    log::Log,
+    peers::{Peers, Rival},
+    writer::Writer,
 };
 use crate::model::{ClusterId, Epoch, Health, Role, ServerId, Zxid};
 
@@ -21,6 +24,9 @@ pub(super) struct Core {
     pub settings: Settings,
     pub disk: DiskId,
     pub cluster: Option<ClusterId>,
+    /// No cluster is founded on a state before this zxid, which some history is known to have reached.
+    pub history_seen: Zxid,
+    pub is_restored: bool,
     /// The highest epoch promised, which the disk may not have yet. It never falls.
     pub accepted: Epoch,
     /// The highest epoch that a would-be follower is known to have promised.
@@ -33,28 +39,31 @@ pub(super) struct Core {
     pub is_retiring: bool,
     /// Time spent listening; see [`Core::advance`].
     pub now: Time,
+    pub started_at: Time,
     pub wall_ms: i64,
     pub bulletin: Bytes,
     pub effects: Vec<Effect>,
-    /// The membership with which this server would found a cluster.
+    /// The membership with which this server would found a cluster, on the disks that it has seen.
     seed: Membership,
     last_stream: StreamId,
     real_now: Time,
     vote_due: Time,
     marked: Zxid,
     marked_at: Time,
-    /// Peers of other clusters that have been reported.
-    strangers: BTreeSet<ServerId>,
 }
 
 impl Core {
     pub fn new(settings: Settings, recovered: Recovered, seed: u64, now: Time) -> Core {
-        let Recovered { disk, cluster, accepted, base, batches, committed } = recovered;
+        let Recovered { disk, cluster, history_seen, is_restored, accepted, base, batches, committed } =
+            recovered;
         let mut log = Log::new(base);
         batches.into_iter().for_each(|batch| log.append(batch));
         let mut core = Core {
             disk,
             cluster,
+            // A server that belongs to a cluster founds no other, whatever it has lost.
+            history_seen: if cluster.is_some() { Zxid::MAX } else { history_seen },
+            is_restored,
             accepted: accepted.max(log.last().epoch()),
             epoch_floor: Epoch::default(),
             writer: Writer::new(log.last()),
@@ -63,19 +72,23 @@ impl Core {
             round: 0,
             is_retiring: false,
             now,
+            started_at: now,
             wall_ms: 0,
             bulletin: Bytes::new(),
             effects: Vec::new(),
-            // A cluster is named after its founder's disk, which is random and founds only once.
-            seed: Membership::founding(ClusterId(disk.0), settings.seed_roster.clone(), settings.rules),
+            seed: Membership::founding(
+                ClusterId(disk.0 ^ seed),
+                settings.seed_roster.clone(),
+                settings.rules,
+            ),
             last_stream: StreamId(seed),
             real_now: now,
             vote_due: now,
             marked: committed,
             marked_at: now,
-            strangers: BTreeSet::new(),
             settings,
         };
+        core.seed.seat(core.id(), disk);
         core.commit(committed);
         core
     }
@@ -200,13 +213,20 @@ impl Core {
 /// The gossip of votes.
 impl Core {
     pub fn hear(&mut self, from: ServerId, vote: Vote, settled: bool) {
-        if let (Some(ours), Allegiance::Bound(theirs)) = (self.cluster, vote.allegiance)
-            && ours != theirs
-        {
-            if self.strangers.insert(from) {
-                tracing::warn!("refusing server {from}: it belongs to cluster {theirs}, and this is {ours}");
+        if let Some(conflict) = self.conflict_with(&vote) {
+            if self.peers.refuse(from, conflict, &vote, self.now) {
+                tracing::error!("refusing server {from}: {conflict}");
+                self.announce();
             }
             return;
+        }
+        if self.cluster.is_none() {
+            self.seed.seat(from, vote.disk);
+            let shown = founding::history_shown_by(self, &vote);
+            if shown > self.history_seen {
+                self.history_seen = shown;
+                self.store(DiskTask::Witness(shown));
+            }
         }
         // Whoever is looking and knows less than we do need not wait for our next heartbeat.
         let is_behind = vote.role == Role::Looking && (settled || vote.round < self.round);
@@ -249,6 +269,7 @@ impl Core {
             (None, Some(membership)) => Allegiance::Tentative(membership.cluster),
             (None, None) => Allegiance::Unfounded,
         };
+        let is_forked = |(_, rival): &(_, &Rival)| rival.conflict == Conflict::Fork { is_seen_here: true };
         Vote {
             role,
             round: self.round,
@@ -256,7 +277,11 @@ impl Core {
             established,
             disk: self.disk,
             allegiance,
-            last: self.log.last(),
+            accepted: self.accepted,
+            history: self.log.history(),
+            history_seen: self.history_seen,
+            bootstrap: self.settings.bootstrap,
+            forked: self.peers.rivals().filter(is_forked).map(|(_, rival)| rival.disk).collect(),
             hears: self.peers.all().map(|(peer, _)| peer).collect(),
             rules: self.settings.rules,
             bulletin: self.bulletin.clone(),
@@ -266,7 +291,8 @@ impl Core {
     pub fn broadcast(&mut self, vote: Vote) {
         self.vote_due = self.now + self.settings.heartbeat;
         let listed = self.membership().roster.keys().chain(self.seed.roster.keys());
-        let mut audience: BTreeSet<_> = listed.chain(&vote.hears).chain(&self.strangers).copied().collect();
+        let mut audience: BTreeSet<_> = listed.chain(&vote.hears).copied().collect();
+        audience.extend(self.peers.rivals().map(|(peer, _)| peer));
         audience.remove(&self.id());
         for peer in audience {
             self.send(peer, Message::Vote(Box::new(vote.clone())));

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, DiskId, Membership};
-use crate::model::{ClusterId, Epoch, Zxid};
+use super::{Batch, Body, DiskId, Lineage, Membership};
+use crate::model::{ClusterId, Epoch, ServerId, Zxid};
 
 /// Numbers disk tasks, in rising order. The disk does them in that order, and reporting a ticket
 /// means that its task and all before it would survive a power cut.
@@ -18,6 +18,8 @@ pub enum DiskTask {
     Promise(Epoch),
     /// Saves the cluster that this server belongs to from now on.
     Bind(ClusterId),
+    /// Saves [`Recovered::history_seen`].
+    Witness(Zxid),
     /// Adds a batch whose `prev` is the end of the log.
     Append(Batch),
     /// Removes all after this zxid, which ends a batch or is the snapshot's, and is not below any
@@ -33,6 +35,23 @@ pub struct Base {
     pub zxid: Zxid,
     /// `None` before a cluster is founded: for the empty state, and for a restored or imported one.
     pub membership: Option<Membership>,
+    pub lineage: Lineage,
+}
+
+impl Base {
+    /// The place of a state that belongs to no cluster.
+    pub fn unfounded(zxid: Zxid) -> Base {
+        Base { zxid, ..Base::default() }
+    }
+
+    /// Moves it past the history's next batch.
+    pub fn advance(&mut self, batch: &Batch) {
+        self.zxid = batch.last();
+        self.lineage.extend(batch);
+        if let Body::Membership(membership) = &batch.body {
+            self.membership = Some((**membership).clone());
+        }
+    }
 }
 
 /// What a server finds on its disk. All of it is durable.
@@ -41,6 +60,10 @@ pub struct Recovered {
     pub disk: DiskId,
     /// The cluster it is bound to. This outlives the loss of its history, and stops it founding another.
     pub cluster: Option<ClusterId>,
+    /// How far some history is known to have reached. No cluster is founded on less.
+    pub history_seen: Zxid,
+    /// Whether an operator chose its first state, with `restore` or `recover`.
+    pub is_restored: bool,
     pub accepted: Epoch,
     /// The newest snapshot's place.
     pub base: Base,
@@ -48,4 +71,25 @@ pub struct Recovered {
     pub batches: Vec<Batch>,
     /// The last commit mark, or `base.zxid` if that is higher.
     pub committed: Zxid,
+}
+
+impl Recovered {
+    /// The end of the log.
+    pub fn last(&self) -> Zxid {
+        self.batches.last().map_or(self.base.zxid, Batch::last)
+    }
+
+    /// Oldest first.
+    pub fn memberships(&self) -> impl Iterator<Item = &Membership> {
+        let logged = self.batches.iter().filter_map(|batch| match &batch.body {
+            Body::Membership(membership) => Some(&**membership),
+            Body::Writes(_) => None,
+        });
+        self.base.membership.iter().chain(logged)
+    }
+
+    /// The server that has voted with this disk, if any has.
+    pub fn owner(&self) -> Option<ServerId> {
+        self.memberships().filter_map(|membership| membership.holder(self.disk)).last()
+    }
 }

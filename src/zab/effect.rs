@@ -70,6 +70,7 @@ pub enum Reason {
     HandedOver(ServerId),
 
     DiskStuck,
+    Outnumbered,
 }
 
 impl fmt::Display for Reason {
@@ -99,6 +100,7 @@ impl fmt::Display for Reason {
             Reason::CounterExhausted => write!(f, "the zxid counter ran out"),
             Reason::HandedOver(id) => write!(f, "leadership was handed to server {id}"),
             Reason::DiskStuck => write!(f, "the disk has stopped answering"),
+            Reason::Outnumbered => write!(f, "too many of the servers in sight have another history"),
         }
     }
 }

@@ -4,8 +4,8 @@
 //! for a server that has died or withdrawn cannot linger. The candidate that finds a quorum naming
 //! it starts to lead and says so, and that is what the others follow.
 
-use super::{Allegiance, Candidate, Reason, Time, Vote, core::Core};
-use crate::model::{Role, ServerId};
+use super::{Candidate, Reason, Time, Vote, core::Core, founding};
+use crate::model::{MemberRole, Role, ServerId};
 
 pub(super) struct Looking {
     /// The last leader, who may be this server, wants it to lead next.
@@ -38,7 +38,7 @@ impl Looking {
     }
 
     pub fn decide(&mut self, core: &mut Core) -> Option<Decision> {
-        if core.disk_is_stuck() {
+        if core.disk_is_stuck() || core.outnumbered_by().is_some() {
             (self.choice, self.quorum_since) = (None, None);
             return None;
         }
@@ -70,13 +70,13 @@ impl Looking {
         // Until its removal is committed, a server's log may be the only one that can win.
         let was_voter = core.log.recent_memberships().any(|recent| recent.is_voter(id, core.disk));
         let could_win = core.is_quorum_with(|peer| {
-            core.peers.reachable(peer).filter(|vote| vote.last <= zxid).map(|vote| vote.disk)
+            core.peers.reachable(peer).filter(|vote| vote.history.last <= zxid).map(|vote| vote.disk)
         });
         let stands = (core.is_voter() || was_voter)
             && could_win
             && !core.is_retiring
             && core.now >= self.aside_until
-            && (core.log.membership().is_some() || may_found(core));
+            && (core.log.membership().is_some() || founding::obstacle(core).is_none());
         stands.then_some(Candidate { zxid, favoured: self.favoured, id })
     }
 
@@ -95,13 +95,15 @@ impl Looking {
         let mut others = core.membership().voters().filter(|id| !agrees(id));
         let is_final = if core.log.membership().is_some() {
             // A voter that is up and has not agreed may be about to offer a better log.
-            others.all(|id| core.peers.vote(id).is_none())
-                || core.now >= quorum_since + core.settings.heartbeat
+            let is_agreed = others.all(|id| core.peers.vote(id).is_none())
+                || core.now >= quorum_since + core.settings.heartbeat;
+            is_agreed && has_heard_from_its_lines(core)
         } else {
             // An absent voter may hold the history of a cluster that already exists. So may servers
             // that a lone voter's file does not list, who need the time to dial it.
             let is_whole = others.next().is_none() && !is_lone_with_a_peer_port(core);
-            is_whole || core.now >= quorum_since + core.settings.founding_grace
+            let has_waited = core.now >= quorum_since + core.settings.founding_grace;
+            is_whole || (has_waited && founding::absentees(core).is_none())
         };
         is_final.then(|| {
             let mut votes: Vec<_> = core.membership().voters().filter(agrees).collect();
@@ -118,7 +120,7 @@ fn leader_to_join(core: &Core) -> Option<Decision> {
     let leaders = core.peers.all_reachable().filter(|(_, vote)| {
         vote.role == Role::Leading
             && may_lead_us(core, vote)
-            && (vote.established || vote.last >= core.log.last())
+            && (vote.established || vote.history.last >= core.log.last())
     });
     let (_, vote) = leaders.max_by_key(|(_, vote)| (vote.established, vote.candidate))?;
     Some(Decision::Follow { leader: vote.candidate?, round: vote.round, established: vote.established })
@@ -132,6 +134,15 @@ fn best_rival(core: &Core) -> Option<Candidate> {
     standing.filter_map(|(_, vote)| vote.candidate).filter(|rival| rival.zxid >= core.log.last()).max()
 }
 
+/// A quorum need not be a majority of the `server.N` lines, and the rest may serve another history.
+/// So a server that has just started gives them time to speak.
+fn has_heard_from_its_lines(core: &Core) -> bool {
+    let voters =
+        core.settings.seed_roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
+    let heard = voters.clone().filter(|&(&id, _)| id == core.id() || core.peers.vote(id).is_some());
+    heard.count() > voters.count() / 2 || core.now >= core.started_at + core.settings.founding_grace
+}
+
 fn is_lone_with_a_peer_port(core: &Core) -> bool {
     let membership = core.membership();
     membership.seats.len() == 1 && membership.roster.values().any(|member| member.peer_port != 0)
@@ -139,15 +150,4 @@ fn is_lone_with_a_peer_port(core: &Core) -> bool {
 
 fn may_lead_us(core: &Core, vote: &Vote) -> bool {
     core.cluster.is_none() || vote.allegiance.cluster() == core.cluster
-}
-
-/// A cluster is founded only where there is no sign of one, and on the best state in sight.
-fn may_found(core: &Core) -> bool {
-    let is_no_obstacle = |(peer, vote): (ServerId, &Vote)| match vote.allegiance {
-        Allegiance::Unfounded if vote.last <= core.log.last() => true,
-        Allegiance::Bound(_) => false,
-        // It has more than we do, and will stand itself if it can.
-        _ => !core.membership().is_voter(peer, vote.disk),
-    };
-    core.cluster.is_none() && !core.peers.any_is_mute() && core.peers.all().all(is_no_obstacle)
 }

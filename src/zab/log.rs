@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::{Base, Batch, Body, History, Membership};
-use crate::model::Zxid;
+use super::{Base, Batch, Body, History, Lineage, Membership};
+use crate::model::{ClusterId, Epoch, Zxid};
 
 pub(super) struct Log {
     /// The zxid just before the first batch held. Never after `committed`.
@@ -16,6 +16,8 @@ pub(super) struct Log {
     settled: Option<Membership>,
     /// The memberships logged after `committed`, oldest first.
     unsettled: VecDeque<(Zxid, Membership)>,
+    /// Of the whole log, committed or not.
+    lineage: Lineage,
 }
 
 struct Held {
@@ -33,6 +35,7 @@ impl Log {
             committed: base.zxid,
             settled: base.membership,
             unsettled: VecDeque::new(),
+            lineage: base.lineage,
         }
     }
 
@@ -84,6 +87,7 @@ impl Log {
         if let Body::Membership(membership) = &batch.body {
             self.unsettled.push_back((batch.first, (**membership).clone()));
         }
+        self.lineage.extend(&batch);
         let end_offset = self.place_before(self.held.len()).1 + batch.bytes();
         self.held.push_back(Held { batch, end_offset });
     }
@@ -93,6 +97,7 @@ impl Log {
         assert!(self.continues_from(keep), "asked to cut to {keep}, which is not in the log");
         self.held.truncate(self.index_after(keep));
         self.unsettled.retain(|(zxid, _)| *zxid <= keep);
+        self.lineage.truncate(keep);
     }
 
     /// Moves the commit point over the next batch, if that ends at or before `limit`.
@@ -116,27 +121,40 @@ impl Log {
     }
 
     pub fn history(&self) -> History {
-        let mut tails: Vec<Zxid> = Vec::new();
-        for last in self.after(self.committed).map(Batch::last) {
-            tails.pop_if(|tail| tail.epoch() == last.epoch());
-            tails.push(last);
+        History {
+            cluster: self.cluster(),
+            founded_on: self.membership().map_or(Zxid::ZERO, |membership| membership.founded_on),
+            committed: self.committed,
+            last: self.last(),
+            starts: self.lineage.since(self.committed.epoch()).to_vec(),
         }
-        let cluster = self.membership().map(|membership| membership.cluster);
-        History { cluster, committed: self.committed, tails }
+    }
+
+    /// Whether this log and `other`, whose server has accepted that epoch, cannot both be right.
+    pub fn forks_from(&self, other: &History, accepted: Epoch) -> bool {
+        // A later leader than any in this log may have committed what our uncommitted tail skips.
+        let may_be_later = other.committed > self.committed && accepted > self.last().epoch();
+        other.cluster.is_some()
+            && other.cluster == self.cluster()
+            && (self.lineage.contradicts(other) || (self.lineage.skips(other.committed) && !may_be_later))
     }
 
     /// The last place that this log shares with `other`, if every batch after it is held.
     pub fn common_point(&self, other: &History) -> Option<Zxid> {
-        if other.cluster != self.membership().map(|membership| membership.cluster) {
+        if other.cluster != self.cluster() {
             // Its zxids say nothing about ours, so only the empty state is known to be shared.
-            return (other.last() == Zxid::ZERO && self.start == Zxid::ZERO).then_some(Zxid::ZERO);
+            return (other.last == Zxid::ZERO && self.start == Zxid::ZERO).then_some(Zxid::ZERO);
         }
         // One leader wrote each epoch, so of two logs' parts in it, one is a prefix of the other.
-        let shared = other.tails.iter().rev().find_map(|&theirs| {
+        let shared = other.tails().rev().find_map(|theirs| {
             let ours = self.place_before(self.index_after(Zxid::new(theirs.epoch(), u32::MAX))).0;
             (ours.epoch() == theirs.epoch()).then(|| ours.min(theirs))
         });
         Some(shared.unwrap_or(other.committed)).filter(|&point| self.continues_from(point))
+    }
+
+    fn cluster(&self) -> Option<ClusterId> {
+        self.membership().map(|membership| membership.cluster)
     }
 
     /// Nearly every question is about the last few batches.

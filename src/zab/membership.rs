@@ -11,7 +11,8 @@ use crate::model::{ClusterId, MemberRole, Roster, ServerId, Zxid};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DiskId(pub u64);
 
-/// The voters, each with the disk that holds its seat. A seat with no disk recorded yet takes any.
+/// The voters, each with the disk that holds its seat. A seat with no disk counts in the size of a
+/// quorum, and gives no vote: a later record may have given it to a disk that has since been lost.
 pub type Seats = BTreeMap<ServerId, Option<DiskId>>;
 
 /// The members and their votes. It takes effect when it is logged, and reverts if it is cut.
@@ -30,11 +31,16 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// The membership of a new cluster, in which every participant votes.
+    /// The membership of a new cluster, with a vacant seat for each participant.
     pub fn founding(cluster: ClusterId, roster: Roster, rules: u32) -> Membership {
         let participants = roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
         let seats = participants.map(|(&id, _)| (id, None)).collect();
         Membership { cluster, roster, seats, outgoing: None, rules, founded_on: Zxid::ZERO }
+    }
+
+    /// Gives a founder's seat, if it has one, to this disk.
+    pub fn seat(&mut self, id: ServerId, disk: DiskId) {
+        self.seats.entry(id).and_modify(|seat| *seat = Some(disk));
     }
 
     /// Whether the servers for which `supporter` gives a disk are a quorum.
@@ -60,11 +66,16 @@ impl Membership {
         self.seat_sets().flat_map(|seats| seats.keys().copied())
     }
 
+    /// The server whose seat this disk holds.
+    pub fn holder(&self, disk: DiskId) -> Option<ServerId> {
+        self.voters().find(|&id| self.is_voter(id, disk))
+    }
+
     fn seat_sets(&self) -> impl Iterator<Item = &Seats> {
         std::iter::once(&self.seats).chain(&self.outgoing)
     }
 }
 
 fn holds_seat(seats: &Seats, id: ServerId, disk: DiskId) -> bool {
-    seats.get(&id).is_some_and(|seat| seat.is_none_or(|recorded| recorded == disk))
+    seats.get(&id) == Some(&Some(disk))
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Batch, DiskId, Payloads};
+use super::{Batch, DiskId, EpochStart, Payloads};
 use crate::model::{ClusterId, Epoch, Role, ServerId, Zxid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +31,15 @@ pub struct Vote {
     pub established: bool,
     pub disk: DiskId,
     pub allegiance: Allegiance,
-    /// The end of the sender's own log.
-    pub last: Zxid,
+    pub accepted: Epoch,
+    /// The sender's own log.
+    pub history: History,
+    /// It backs no founding on a state before this zxid.
+    pub history_seen: Zxid,
+    /// It was started with `--bootstrap`.
+    pub bootstrap: bool,
+    /// The disks whose histories it has found to fork from its own.
+    pub forked: Vec<DiskId>,
     /// The peers that it has lately heard from. This is how a one-way link is recognised.
     pub hears: Vec<ServerId>,
     /// The newest rules that it knows.
@@ -120,9 +127,12 @@ pub enum Downstream {
 pub struct History {
     /// The cluster named in the log, if any is.
     pub cluster: Option<ClusterId>,
+    /// The zxid of the state that this cluster began with.
+    pub founded_on: Zxid,
     pub committed: Zxid,
-    /// The last zxid of each epoch after `committed`, rising.
-    pub tails: Vec<Zxid>,
+    pub last: Zxid,
+    /// The starts of the epochs from that of `committed` on.
+    pub starts: Vec<EpochStart>,
 }
 
 impl Message {
@@ -154,7 +164,8 @@ impl Allegiance {
 }
 
 impl History {
-    pub fn last(&self) -> Zxid {
-        self.tails.last().copied().unwrap_or(self.committed)
+    /// The last zxid of each epoch after `committed`, rising.
+    pub fn tails(&self) -> impl DoubleEndedIterator<Item = Zxid> {
+        self.starts.iter().map(|start| start.prev).chain([self.last]).filter(|&tail| tail > self.committed)
     }
 }

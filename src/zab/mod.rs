@@ -16,32 +16,40 @@
 //! `docs/protocol.md` has the full rules.
 
 mod batch;
+mod conflict;
 mod core;
 mod disk;
 mod effect;
 mod election;
 mod follower;
+mod founding;
 mod leader;
+mod lineage;
 mod log;
 mod membership;
 mod message;
 mod peers;
+mod standstill;
 mod writer;
 
 use std::time::Duration;
 
 pub use batch::{Batch, Body, Payloads};
 use bytes::Bytes;
+pub use conflict::Conflict;
 pub use disk::{Base, DiskTask, Recovered, Ticket};
 pub use effect::{Effect, Reason, Transition};
+pub use lineage::{EpochStart, Lineage};
 pub use membership::{DiskId, Membership, Seats};
 pub use message::{Allegiance, Candidate, Downstream, History, Message, StreamId, Upstream, Vote};
+pub use standstill::{Servers, Standstill};
 
 use self::{
     core::Core,
     election::{Decision, Looking},
     follower::Follower,
     leader::Leader,
+    peers::Rival,
 };
 use crate::model::{ClusterId, Health, Role, Roster, ServerId, Zxid};
 
@@ -59,8 +67,10 @@ pub struct Settings {
     pub heartbeat: Duration,
     /// How long a silent peer takes to count as down.
     pub leader_timeout: Duration,
-    /// How long a majority of empty servers waits for the rest before founding a cluster.
+    /// How long to wait for servers that may hold a history, where the rules allow going on without them.
     pub founding_grace: Duration,
+    /// Whether a majority of empty servers may found a cluster.
+    pub bootstrap: bool,
     /// A server whose disk has a task older than this leaves the protocol until it is done.
     pub disk_timeout: Duration,
     /// How much committed log stays in memory. A follower that is further behind gets a snapshot.
@@ -143,6 +153,11 @@ impl Zab {
             State::Leading(leader) => leader.dismiss(&mut self.core, peer),
             _ => {}
         }
+    }
+
+    /// Something answered at the peer's address, and could not prove itself to be that peer.
+    pub fn handshake_failed(&mut self, peer: ServerId) {
+        self.core.peers.distrust(peer);
     }
 
     /// The disk has done every task through `ticket`.
@@ -261,6 +276,7 @@ impl Zab {
         match &mut self.state {
             State::Looking(_) => Ok(()),
             _ if self.core.disk_is_stuck() => Err(Reason::DiskStuck),
+            _ if self.core.outnumbered_by().is_some() => Err(Reason::Outnumbered),
             State::Following(follower) => follower.flush(&mut self.core),
             State::Leading(leader) => leader.flush(&mut self.core),
         }
@@ -373,11 +389,30 @@ impl Zab {
     pub fn history_is_lost(&self) -> bool {
         let core = &self.core;
         let is_present = |&id: &ServerId| id == core.id() || core.peers.vote(id).is_some();
-        core.cluster.is_some()
+        core.history_seen == Zxid::MAX
             && core.log.last() == Zxid::ZERO
             && core.membership().roster.keys().all(is_present)
-            && !core.peers.any_is_mute()
-            && core.peers.all().all(|(_, vote)| vote.last == Zxid::ZERO)
+            && core.peers.mute().next().is_none()
+            && core.peers.all().all(|(_, vote)| vote.history.last == Zxid::ZERO)
+    }
+
+    /// Why there is no leader, if it takes more than an election to have one.
+    pub fn standstill(&self) -> Option<Standstill> {
+        matches!(self.state, State::Looking(_)).then(|| Standstill::of(&self.core)).flatten()
+    }
+
+    /// What was wrong with the peer's history when it last spoke.
+    pub fn conflict(&self, peer: ServerId) -> Option<Conflict> {
+        self.core.peers.rivals().find(|&(id, _)| id == peer).map(|(_, rival)| rival.conflict)
+    }
+
+    /// A peer that is serving clients, and that this server could join only by giving up its data.
+    pub fn superseded_by(&self) -> Option<(ServerId, Conflict)> {
+        let is_serving = |rival: &Rival| rival.established && !self.core.has_timed_out(rival.heard_at);
+        let serving = self.core.peers.rivals().filter(|(_, rival)| is_serving(rival));
+        serving
+            .map(|(id, rival)| (id, rival.conflict))
+            .find(|(_, it)| !matches!(it, Conflict::OtherCluster(_)))
     }
 
     /// The last vote from a peer that is not down.

@@ -231,11 +231,19 @@ impl Ensemble {
 
     /// Starts it with these environment variables, for this run only.
     pub fn start_with_env(&mut self, id: ServerId, variables: &[(&str, &str)]) {
+        self.spawn(id, &[], variables);
+    }
+
+    pub fn bootstrap(&mut self, id: ServerId) {
+        self.spawn(id, &["--bootstrap"], &[]);
+    }
+
+    fn spawn(&mut self, id: ServerId, flags: &[&str], variables: &[(&str, &str)]) {
         assert!(self.servers[&id].process.is_none(), "server {id} is already running");
         let log = File::options().create(true).append(true).open(self.log_path(id)).unwrap();
         self.server(id).log_start = log.metadata().unwrap().len() as usize;
         let mut command = zabra();
-        command.args(["serve", "--stop-with-stdin", "--config"]).arg(self.config_file(id));
+        command.args(["serve", "--stop-with-stdin", "--config"]).arg(self.config_file(id)).args(flags);
         command.envs(variables.iter().copied()).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
         self.server(id).process = Some(command.spawn().unwrap());
     }

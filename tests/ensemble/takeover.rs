@@ -7,7 +7,10 @@ use zabra::{
     model::{Acl, Epoch, ServerId, Zxid},
 };
 
-use crate::harness::Ensemble;
+use crate::{
+    harness::Ensemble,
+    operations::mistakes::{assert_refuses, files, recover},
+};
 
 /// The nodes of a ZooKeeper that has had no write.
 const SYSTEM_NODES: u64 = 4;
@@ -59,4 +62,55 @@ async fn damage_stops_every_start_until_it_is_mended() {
     leave_files(&ensemble, id, &log_of_creates(2));
     ensemble.start(id);
     assert_eq!(ensemble.converged().await.nodes, SYSTEM_NODES + 2);
+}
+
+#[tokio::test]
+async fn zabras_old_tree_is_not_served_once_zookeeper_has_written_again() {
+    // A takeover by release 0.1.0 left no marker.
+    for has_marker in [true, false] {
+        let (mut ensemble, id) = (Ensemble::new(1), ServerId(1));
+        leave_files(&ensemble, id, &log_of_creates(2));
+        for _ in 0..2 {
+            ensemble.start(id);
+            assert_eq!(ensemble.converged().await.nodes, SYSTEM_NODES + 2);
+            ensemble.kill(id);
+            if !has_marker {
+                fs::remove_file(ensemble.data_dir(id).join("taken-over-by-zabra")).unwrap();
+            }
+        }
+        leave_files(&ensemble, id, &log_of_creates(3));
+        assert_refuses(&mut ensemble, id, "its last zxid was 0x100000002, and is now 0x100000003").await;
+
+        fs::remove_dir_all(ensemble.data_dir(id).join("zabra")).unwrap();
+        ensemble.start(id);
+        assert_eq!(ensemble.converged().await.nodes, SYSTEM_NODES + 3);
+        ensemble.kill(id);
+        fs::remove_dir_all(ensemble.data_dir(id).join("zabra")).unwrap();
+        assert_refuses(&mut ensemble, id, "were taken over before").await;
+    }
+}
+
+#[tokio::test]
+async fn emptied_servers_do_not_import_zookeepers_files_a_second_time() {
+    let mut ensemble = Ensemble::new(3);
+    ensemble.set("foundingGraceMs", 50);
+    let [survivor, emptied @ ..] = [1, 2, 3].map(ServerId);
+    ensemble.ids().into_iter().for_each(|id| leave_files(&ensemble, id, &log_of_creates(2)));
+    let untouched = files(&ensemble.data_dir(emptied[0]).join("version-2"));
+    ensemble.start_all();
+    ensemble.leader().await;
+    ensemble.client().await.create("/newer", "").await.unwrap();
+    ensemble.converged().await;
+    ensemble.ids().into_iter().for_each(|id| ensemble.kill(id));
+
+    for id in emptied {
+        fs::remove_dir_all(ensemble.data_dir(id).join("zabra")).unwrap();
+        ensemble.bootstrap(id);
+        ensemble.logged(id, "were taken over before").await;
+    }
+    ensemble.logged(emptied[1], "known to servers 2, 3").await;
+    recover(&ensemble, survivor);
+    ensemble.start(survivor);
+    assert_eq!(ensemble.converged().await.nodes, SYSTEM_NODES + 3);
+    assert!(files(&ensemble.data_dir(emptied[0]).join("version-2")) == untouched);
 }

@@ -4,37 +4,27 @@
 //! `SIM_SEEDS=0..100000 cargo test --release --test sim chaos` runs more seeds, and
 //! `SIM_SEEDS=7..8 SIM_TRACE=1` with `-- --nocapture` tells one seed's story.
 
-use std::{env, ops::Range, panic};
-
 use zabra::{
     model::{Member, MemberRole, ServerId},
     replica::Request,
     state::{Caller, Command, RosterChange},
+    zab::Membership,
 };
 
 use crate::{
     clients::{Clients, write},
+    for_each_seed,
     world::{World, member, ms, roster},
 };
 
-const DEFAULT_SEEDS: Range<u64> = 0..60;
-
 #[test]
 fn no_seed_breaks_safety_or_progress() {
-    let seeds = env::var("SIM_SEEDS").map_or(DEFAULT_SEEDS, |range| {
-        let (start, end) = range.split_once("..").expect("SIM_SEEDS is START..END");
-        start.parse().unwrap()..end.parse().unwrap()
-    });
     let (mut writes, mut grants, mut epochs) = (0, 0, 0);
-    for seed in seeds.clone() {
-        let Ok((world_epoch, progress)) = panic::catch_unwind(|| run(seed)) else {
-            panic!("seed {seed} failed; replay it with SIM_SEEDS={seed}..{} SIM_TRACE=1", seed + 1);
-        };
-        (writes, grants, epochs) =
-            (writes + progress.0, grants + progress.1, epochs + u64::from(world_epoch));
-    }
-    println!("seeds {seeds:?}: {writes} writes, {grants} lock grants, {epochs} epochs");
-    let count = seeds.end - seeds.start;
+    let count = for_each_seed(0..60, |seed| {
+        let (epoch, progress) = run(seed);
+        (writes, grants, epochs) = (writes + progress.0, grants + progress.1, epochs + u64::from(epoch));
+    });
+    println!("{count} seeds: {writes} writes, {grants} lock grants, {epochs} epochs");
     assert!(
         count < 20 || (writes > 20 * count && grants > count && epochs > 2 * count),
         "the runs did too little"
@@ -98,7 +88,11 @@ impl Chaos {
         if rng.u8(..8) == 0 {
             world.settings.zab.first_counter = u32::MAX - 100;
         }
-        world.ids().into_iter().for_each(|id| world.start(id));
+        let bootstrap = rng.bool();
+        for id in world.ids() {
+            world.site(id).bootstrap = bootstrap;
+            world.start(id);
+        }
         Chaos { world, founders, reshapes: rng.u8(..3) == 0 }
     }
 
@@ -114,7 +108,7 @@ impl Chaos {
                 let surviving = world.rng.usize(..=world.disk(victim).waiting.len());
                 world.crash_after(victim, surviving);
             }
-            3 => ids.iter().for_each(|&id| world.crash(id)),
+            3 => ids.iter().for_each(|&id| world.cut_power(id)),
             4..6 => {
                 world.crash(victim);
                 world.start(victim);
@@ -195,12 +189,19 @@ impl Chaos {
         world.hang_up(connection);
     }
 
-    /// Leaves a minority down for good, unless the membership may be in flux.
+    /// Leaves a minority down for good, unless the membership may be in flux, or a seat may be vacant.
     fn heal_a_quorum(&mut self) -> Vec<u64> {
         self.mend();
         let mut survivors = self.world.ids();
         self.world.rng.shuffle(&mut survivors);
-        let lost = if self.reshapes { 0 } else { self.world.rng.usize(..=survivors.len() / 2) };
+        let is_full = |it: &Membership| it.outgoing.is_none() && it.seats.values().all(Option::is_some);
+        let knows_every_disk =
+            |&id: &u64| self.world.disk(id).recover().0.memberships().last().is_some_and(is_full);
+        let lost = if self.reshapes || !survivors.iter().all(knows_every_disk) {
+            0
+        } else {
+            self.world.rng.usize(..=survivors.len() / 2)
+        };
         for id in survivors.split_off(survivors.len() - lost) {
             self.world.crash(id);
         }

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use fastrand::Rng;
 use zabra::{
     model::{Epoch, Zxid},
-    storage::{Error, Offline, Storage},
+    storage::{Error, Offline},
     zab::Base,
 };
 
@@ -75,7 +75,7 @@ fn harm_to_any_file_gives_the_whole_log_or_damage_and_never_a_shorter_log() {
                         survived += 1;
                     }
                     Err(Error::Damaged { .. }) => {
-                        Storage::set_aside(&home.settings).unwrap();
+                        home.set_aside().unwrap();
                         let (_, recovered, state) = home.try_open().unwrap();
                         assert!(model.set_aside().matches(&recovered, &state), "{case}");
                         refused += 1;
@@ -186,15 +186,19 @@ fn a_snapshot_in_anothers_place_is_damage() {
 }
 
 #[test]
-fn losing_either_directory_is_damage_and_the_cluster_and_promise_survive_it() {
-    for lost in ["data", "log"] {
+fn the_cluster_and_the_promise_survive_damage_in_either_manifest() {
+    for lost in ["manifest.a", "manifest.b"] {
         let (home, model) = well_used(Home::split());
         let disk = home.recovered().disk;
-        fs::remove_dir_all(home.root.join(lost)).unwrap();
+        home.segments().iter().skip(1).for_each(|path| fs::remove_dir_all(path).unwrap());
+        [home.data(), home.log()]
+            .iter()
+            .flat_map(|it| named(it, lost))
+            .for_each(|it| fs::remove_file(it).unwrap());
         assert!(matches!(home.refusal(), Error::Damaged { .. }), "{lost}");
         assert!(matches!(home.refusal(), Error::Damaged { .. }), "{lost}, at the next attempt");
 
-        Storage::set_aside(&home.settings).unwrap();
+        home.set_aside().unwrap();
         let (_, recovered, state) = home.try_open().unwrap();
         assert!(model.set_aside().matches(&recovered, &state), "{lost}");
         assert_ne!(recovered.disk, disk);
@@ -217,22 +221,23 @@ fn losing_both_copies_of_the_manifest_does_not_look_like_a_new_directory() {
     named(&home.data(), "manifest.").iter().for_each(|path| fs::remove_file(path).unwrap());
     assert_damaged(&home, &home.data().join("manifest.a"));
 
-    Storage::set_aside(&home.settings).unwrap();
+    home.set_aside().unwrap();
     let recovered = home.recovered();
     assert_eq!((recovered.cluster, recovered.accepted, recovered.base), (None, Epoch(0), Base::default()));
+    assert_eq!(recovered.history_seen, Zxid::MAX);
 }
 
 #[test]
 fn setting_aside_keeps_the_files_of_the_first_and_the_latest_times() {
     let (home, _) = well_used(Home::new());
     let before = home.files();
-    let first = Storage::set_aside(&home.settings).unwrap();
+    let first = home.set_aside().unwrap();
     for (path, bytes) in before.iter().filter(|(path, _)| file_name(path) != "tip") {
         let moved = first.join(path.strip_prefix("data/zabra").unwrap());
         assert!(fs::read(moved).unwrap() == *bytes, "{path:?}");
     }
 
-    (0..4).for_each(|_| drop(Storage::set_aside(&home.settings).unwrap()));
+    (0..4).for_each(|_| drop(home.set_aside().unwrap()));
     let kept = named(&home.data(), "damaged-");
     let names: Vec<_> = kept.iter().map(|path| file_name(path)).collect();
     assert_eq!(names, ["damaged-0001", "damaged-0004", "damaged-0005"]);

@@ -13,7 +13,7 @@ use zabra::{
     model::{Acl, ClusterId, Create, Epoch, Lifetime, Op, Zxid},
     replica::{Image, StorageTask},
     state::{Caller, Command, State, Txn},
-    storage::{Error, Settings, Storage},
+    storage::{Error, Found, Repair, Settings, Start, Storage},
     zab::{Base, Batch, Body, DiskTask, Membership, Payloads, Recovered},
 };
 
@@ -73,7 +73,11 @@ impl Home {
     }
 
     pub fn try_open(&self) -> Result<(Storage, Recovered, State), Error> {
-        Storage::open(&self.settings, || Ok(None))
+        Found::read(&self.settings, &mut || Ok(Start::default()))?.resume()
+    }
+
+    pub fn set_aside(&self) -> Result<PathBuf, Error> {
+        Ok(Repair::begin(&self.settings)?.set_aside()?.0)
     }
 
     pub fn open(&self) -> Storage {
@@ -208,6 +212,10 @@ pub fn image(zxid: Zxid) -> Image {
     image_of(zxid, 2, 10)
 }
 
+pub fn start_at(zxid: Zxid, accepted: u32) -> Start {
+    Start { image: image(zxid), accepted: Epoch(accepted), ..Start::default() }
+}
+
 pub fn image_of(zxid: Zxid, nodes: usize, data_bytes: usize) -> Image {
     let mut state = State::default();
     for index in 0..nodes {
@@ -223,7 +231,7 @@ pub fn image_of(zxid: Zxid, nodes: usize, data_bytes: usize) -> Image {
         let txn = Txn { origin: None, caller: Caller::SUPER, session: None, retry: None, command };
         state.apply(zxid, 1, txn, &mut Vec::new()).unwrap();
     }
-    Image { base: Base { zxid, membership: Some(membership()) }, state }
+    Image { base: Base { membership: Some(membership()), ..Base::unfounded(zxid) }, state }
 }
 
 /// The seeds to run: by default, this many.

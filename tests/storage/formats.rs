@@ -6,7 +6,7 @@ use fastrand::Rng;
 use zabra::{
     model::{Epoch, Zxid},
     replica::Image,
-    storage::{Error, Storage, snapshot},
+    storage::{Error, snapshot},
     zab::{Batch, Body, DiskId, Payloads},
 };
 
@@ -53,7 +53,14 @@ const GOLDEN_SNAPSHOT: &str = include_str!("golden/snapshot.hex");
 #[test]
 fn a_snapshot_has_its_golden_bytes() {
     let image = image(zxid(1, 2));
-    assert_eq!(hex::encode(encoded(&image)), hex::encode(unhex(GOLDEN_SNAPSHOT)));
+    // Version 2 adds the lineage to the first frame of version 1.
+    let mut blocks = bodies(&unhex(GOLDEN_SNAPSHOT)[8..]);
+    blocks[0] = [&[2], &blocks[0][1..], &unhex("01  01 07 02")].concat();
+    let mut newer = image.clone();
+    newer.base.lineage.extend(&Batch { prev: Zxid(7), first: zxid(1, 0), ..golden_batch() });
+    assert_eq!(hex::encode(encoded(&newer)), hex::encode(snapshot_of(&blocks)));
+    assert_eq!(snapshot::read(&snapshot_of(&blocks)[..]).unwrap().base, newer.base);
+
     let read = snapshot::read(&unhex(GOLDEN_SNAPSHOT)[..]).unwrap();
     assert_eq!((read.base, read.state), (image.base, image.state));
 }
@@ -90,6 +97,13 @@ fn a_directory_of_golden_bytes_opens() {
 }
 
 #[test]
+fn a_manifest_of_format_2_adds_the_history_seen_and_whether_it_was_restored() {
+    let manifest = [&[2], &unhex(GOLDEN_MANIFEST)[1..], &[5, 1]].concat();
+    let recovered = golden_home(&manifest, &unhex(GOLDEN_RECORD)).recovered();
+    assert_eq!((recovered.disk, recovered.history_seen, recovered.is_restored), (DiskId(9), Zxid(5), true));
+}
+
+#[test]
 fn a_golden_database_file_opens() {
     let home = golden_home(&unhex(GOLDEN_MANIFEST), &[]);
     fs::write(home.segments()[0].join("db"), unhex(include_str!("golden/db.hex"))).unwrap();
@@ -101,11 +115,11 @@ fn an_unknown_format_is_refused_and_never_set_aside() {
     let home = Home::new();
     home.perform(appends(&chain(Zxid::ZERO, 1, 0..2, SMALL)));
     let newer = home.data().join("manifest.b");
-    fs::write(&newer, frame(b"\x02whatever comes next", MANIFEST_SALT)).unwrap();
+    fs::write(&newer, frame(b"\x03whatever comes next", MANIFEST_SALT)).unwrap();
     let before = home.files();
-    let advice = "is in format 2, and this zabra reads format 1: run the version that wrote it";
+    let advice = "is in format 3, and this zabra reads up to format 2: run the version that wrote it";
     assert_eq!(home.refusal().to_string(), format!("{} {advice}", newer.display()));
-    assert!(matches!(Storage::set_aside(&home.settings), Err(Error::UnknownFormat { found: 2, .. })));
+    assert!(matches!(home.set_aside(), Err(Error::UnknownFormat { found: 3, .. })));
     assert!(home.files() == before);
 }
 
@@ -137,8 +151,8 @@ fn a_bad_snapshot_says_what_is_wrong() {
     let blocks = bodies(&encoded(&image(zxid(1, 2)))[8..]);
     assert_eq!(fault(b"ZKSN\0\0\0\x02 and so on"), "it is not a zabra snapshot");
     assert_eq!(
-        fault(&snapshot_of(&[vec![2]])),
-        "it is a snapshot of version 2, and this zabra reads version 1"
+        fault(&snapshot_of(&[vec![3]])),
+        "it is a snapshot of version 3, and this zabra reads up to version 2"
     );
     assert_eq!(fault(b"ZABRASNP\xff\xff\xff\xff four gigabytes, it says"), "it is cut short");
 
@@ -170,8 +184,10 @@ fn nonsense_under_a_good_checksum_never_panics_recovery() {
             let mut parts = [unhex(GOLDEN_MANIFEST), unhex(GOLDEN_RECORD)];
             mutate(&mut parts[rng.usize(..2)], &mut rng);
             let outcome = golden_home(&parts[0], &parts[1]).try_open().map(drop);
-            let is_sane =
-                matches!(outcome, Ok(()) | Err(Error::Damaged { .. } | Error::UnknownFormat { .. }));
+            let is_sane = matches!(
+                outcome,
+                Ok(()) | Err(Error::Damaged { .. } | Error::UnknownFormat { .. } | Error::Misplaced(_))
+            );
             assert!(is_sane, "seed {seed}: {outcome:?}");
         }
     }

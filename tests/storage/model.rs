@@ -41,6 +41,11 @@ impl Model {
             StorageTask::Log(DiskTask::Append(batch)) => self.log.push(batch),
             StorageTask::Log(DiskTask::Truncate(zxid)) => self.log.retain(|batch| batch.last() <= zxid),
             StorageTask::Log(DiskTask::MarkCommitted(zxid)) => self.committed = zxid,
+            StorageTask::Log(DiskTask::Witness(_))
+            | StorageTask::NoteCommitted(_)
+            | StorageTask::Scrub(_) => {
+                unreachable!("these have tests of their own")
+            }
             StorageTask::Snapshot(image) | StorageTask::Compact(image) => self.images.push(image),
             StorageTask::Install(image) => {
                 *self = Model { cluster: self.cluster, ..Model::new(image, self.accepted) }

@@ -6,8 +6,8 @@ use zabra::{
     model::{Epoch, Zxid},
     replica::StorageTask,
     state::State,
-    storage::{Error, Offline, Storage},
-    zab::Base,
+    storage::{Error, Found, Offline},
+    zab::{Base, DiskTask},
 };
 
 use crate::fixture::*;
@@ -35,6 +35,21 @@ fn all_that_was_acknowledged_is_there_after_a_restart() {
     assert_eq!((recovered.cluster, recovered.accepted), (Some(CLUSTER), Epoch(4)));
     assert_eq!(recovered.committed, zxid(2, 1));
     assert!(recovered.batches == log);
+}
+
+#[test]
+fn a_noted_commit_point_and_a_history_that_was_seen_are_there_after_a_restart() {
+    for is_with_appends in [false, true] {
+        let (home, log) = (Home::new(), appends(&chain(Zxid::ZERO, 1, 0..4, SMALL)));
+        let mut storage = home.open();
+        storage.perform([&log[..3], &[StorageTask::Log(DiskTask::Witness(zxid(7, 0)))]].concat()).unwrap();
+        let more = if is_with_appends { &log[3..] } else { &[] };
+        storage.perform([&[StorageTask::NoteCommitted(zxid(1, 2))], more].concat()).unwrap();
+        drop(storage);
+        for recovered in [home.recovered(), home.recovered()] {
+            assert_eq!((recovered.committed, recovered.history_seen), (zxid(1, 2), zxid(7, 0)));
+        }
+    }
 }
 
 #[test]
@@ -138,18 +153,18 @@ fn an_install_replaces_all_history_wherever_it_lands() {
 #[test]
 fn only_a_directory_that_was_never_initialised_is_seeded() {
     let home = Home::split();
-    let failed = Storage::open(&home.settings, || Err("the old data is unreadable".into()));
+    let failed = Found::read(&home.settings, &mut || Err("the old data is unreadable".into()));
     assert_eq!(failed.err().unwrap().to_string(), "the old data is unreadable");
 
-    let seeded = Storage::open(&home.settings, || Ok(Some((image(zxid(5, 9)), Epoch(6)))));
+    let seeded = Found::read(&home.settings, &mut || Ok(start_at(zxid(5, 9), 6))).and_then(Found::resume);
     let (storage, first, state) = seeded.unwrap();
     assert_eq!((first.base.zxid, first.committed, first.accepted), (zxid(5, 9), zxid(5, 9), Epoch(6)));
     assert_eq!(state, image(zxid(5, 9)).state);
     drop(storage);
 
-    let reopen = || Storage::open(&home.settings, || panic!("seeded again")).unwrap().1;
+    let reopen = || Found::read(&home.settings, &mut || panic!("seeded again")).unwrap().recovered;
     assert_eq!(reopen(), first);
-    Storage::set_aside(&home.settings).unwrap();
+    home.set_aside().unwrap();
     assert_eq!(reopen().base, Base::default());
 }
 
@@ -159,9 +174,10 @@ fn a_second_server_is_locked_out_of_either_directory() {
     let storage = home.open();
     let locked = "is in use by another zabra process: stop that one, or use another directory";
     assert_eq!(home.refusal().to_string(), format!("{} {locked}", home.data().display()));
-    assert!(matches!(Storage::set_aside(&home.settings), Err(Error::Locked(_))));
+    assert!(matches!(home.set_aside(), Err(Error::Locked(_))));
     assert!(matches!(Offline::open(&home.settings), Err(Error::Locked(_))));
     let mut other = Home::split();
+    other.open();
     other.settings.log_dir = home.settings.log_dir.clone();
     assert!(matches!(other.refusal(), Error::Locked(path) if path == home.log()));
     drop(storage);
@@ -175,8 +191,8 @@ fn another_servers_log_directory_is_refused_and_left_alone() {
     theirs.perform([promise(1)]);
     let before = theirs.files();
     ours.settings.log_dir = theirs.settings.log_dir.clone();
-    assert!(matches!(ours.refusal(), Error::Mismatched { .. }));
-    assert!(matches!(Storage::set_aside(&ours.settings), Err(Error::Mismatched { .. })));
+    assert!(matches!(ours.refusal(), Error::Misplaced(_)));
+    assert!(matches!(ours.set_aside(), Err(Error::Misplaced(_))));
     assert!(theirs.files() == before);
 }
 
@@ -187,7 +203,7 @@ fn our_files_are_private_and_zookeepers_are_untouched() {
     fs::create_dir_all(home.root.join("data/version-2")).unwrap();
     theirs.iter().for_each(|name| fs::write(home.root.join(name), name).unwrap());
     home.perform([appends(&chain(Zxid::ZERO, 1, 0..2, LARGE)), vec![snapshot(zxid(1, 1))]].concat());
-    Storage::set_aside(&home.settings).unwrap();
+    home.set_aside().unwrap();
     home.open();
 
     theirs.iter().for_each(|name| assert_eq!(fs::read_to_string(home.root.join(name)).unwrap(), *name));
@@ -234,7 +250,7 @@ fn a_replaced_history_is_unbound_and_the_old_one_can_be_put_back() {
     let home = Home::new();
     home.perform([vec![bind(), promise(1)], appends(&chain(Zxid::ZERO, 1, 0..4, SMALL))].concat());
     let old = home.recovered();
-    let aside = Offline::open(&home.settings).unwrap().replace(image(zxid(9, 0)), Epoch(9)).unwrap();
+    let aside = Offline::open(&home.settings).unwrap().replace(&start_at(zxid(9, 0), 9)).unwrap();
     assert_eq!(aside, home.data().join("replaced-0001"));
 
     let new = home.recovered();

@@ -132,10 +132,18 @@ fn joining(id: ServerId, member: Member) -> RosterChange {
 fn outline(status: &model::Status) -> impl PartialEq {
     let members: Vec<_> = (status.members.iter())
         .map(|member| {
-            (member.id, &member.member, member.voting, member.health, member.role, member.disk_is_low)
+            (
+                member.id,
+                &member.member,
+                member.voting,
+                member.health,
+                member.forked,
+                member.role,
+                member.disk_is_low,
+            )
         })
         .collect();
-    (status.role, status.ready, status.leader, status.epoch, status.settled, members)
+    (status.role, status.ready, &status.reason, status.leader, status.epoch, status.settled, members)
 }
 
 /// Sends what a blocking thread writes, at the client's pace.

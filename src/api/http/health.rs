@@ -12,6 +12,8 @@ pub(super) struct Report {
     alive: bool,
     ready: bool,
     role: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
 }
 
 pub(super) async fn live(State(context): State<Context>) -> (StatusCode, Json<Report>) {
@@ -30,7 +32,12 @@ async fn examine(Context { node, config, .. }: &Context) -> Report {
     statuses.mark_unchanged();
     let renewal = timeout(config.heartbeat + config.quorum_patience, statuses.changed()).await;
     let (alive, status) = (matches!(renewal, Ok(Ok(()))), statuses.borrow());
-    Report { alive, ready: alive && status.ready, role: status.role.to_string() }
+    Report {
+        alive,
+        ready: alive && status.ready,
+        role: status.role.to_string(),
+        reason: status.reason.clone(),
+    }
 }
 
 fn verdict(is_well: bool) -> StatusCode {

@@ -71,6 +71,8 @@ impl Sheet<'_> {
         let voting = each(|member| Some(member.voting.into()));
         self.gauges("member_up", "1 if this server sees the member as UP.", "member", up)?;
         self.gauges("member_voting", "1 if the member's vote counts.", "member", voting)?;
+        let forked = each(|member| Some(member.forked.into()));
+        self.gauges("member_forked", "1 if its history has forked from this server's.", "member", forked)?;
         self.gauges("member_lag_records", "How far its log trails the leader's.", "member", each(|it| it.lag))
     }
 

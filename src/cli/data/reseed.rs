@@ -18,8 +18,8 @@ use crate::{
     model::{Epoch, Roster, Zxid},
     replica::{self, Image},
     state::RULES,
-    storage::{self, Offline, Storage, snapshot},
-    zab::{Base, Batch, Body, Membership, Recovered},
+    storage::{self, Found, Offline, Start, snapshot},
+    zab::{Base, Membership, Recovered},
 };
 
 /// How many elections the old cluster may have held since the state that we have of it.
@@ -44,6 +44,10 @@ pub(in crate::cli) struct Restore {
 pub(in crate::cli) struct Recover {
     #[command(flatten)]
     config: ConfigArgs,
+    /// Use the history that was set aside in this damaged-* or replaced-* directory. By default, that
+    /// is done only if the server has no other
+    #[arg(long, value_name = "DIR")]
+    from: Option<PathBuf>,
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
@@ -60,14 +64,14 @@ impl Restore {
         check_rules(backup.base.membership.as_ref())?;
 
         let taken_at = backup.base.zxid;
-        let image = unfounded(backup, self.epoch)?;
-        let (epoch, nodes) = (image.base.zxid.epoch(), image.state.summary().nodes);
+        let start = unfounded(backup, self.epoch)?;
+        let (epoch, nodes) = (start.accepted, start.image.state.summary().nodes);
         let progress = spinner("Writing the state");
         match unused {
-            Some(offline) => drop(offline.replace(image, epoch)?),
+            Some(offline) => drop(offline.replace(&start)?),
             None => {
-                let mut seed = Some((image, epoch));
-                Storage::open(&settings(&config), || Ok(seed.take()))?;
+                let mut seed = Some(start);
+                Found::read(&settings(&config), &mut || Ok(seed.take().unwrap_or_default()))?;
                 if seed.is_some() {
                     return Err(not_empty(&config));
                 }
@@ -87,7 +91,7 @@ fn unused_directory(config: &Config) -> Result<Option<Offline>> {
     let read = Offline::open(&settings(config)).and_then(|offline| Ok((offline.read()?.0, offline)));
     match read {
         Err(storage::Error::NoData(_)) => Ok(None),
-        Ok((recovered, offline)) if end(&recovered) == Zxid::ZERO => Ok(Some(offline)),
+        Ok((recovered, offline)) if recovered.last() == Zxid::ZERO => Ok(Some(offline)),
         Ok(_) | Err(storage::Error::Damaged { .. }) => Err(not_empty(config)),
         Err(error) => Err(error.into()),
     }
@@ -106,15 +110,24 @@ fn not_empty(config: &Config) -> Failure {
 impl Recover {
     pub fn run(self, mut out: Out) -> Result {
         let config = self.config.load()?;
-        let offline = Offline::open(&settings(&config))?;
         let progress = spinner("Reading the history");
+        let offline = match (Offline::open_aside(&settings(&config), self.from.as_deref())?, &self.from) {
+            (Some((offline, aside)), _) => {
+                progress.suspend(|| note(format_args!("Using the history in {}.", aside.display())));
+                offline
+            }
+            (None, Some(from)) => {
+                return Err(Failure::new(format!("this server has no whole history in {}", from.display())));
+            }
+            (None, None) => Offline::open(&settings(&config))?,
+        };
         let (recovered, state) = offline.read()?;
         drop(progress);
-        let last = end(&recovered);
+        let last = recovered.last();
         if last == Zxid::ZERO {
             return Err(Failure::new("this server has no history: recover another, or restore a backup"));
         }
-        memberships(&recovered).try_for_each(|membership| check_rules(Some(membership)))?;
+        recovered.memberships().try_for_each(|membership| check_rules(Some(membership)))?;
         consequences(&recovered, &config).iter().for_each(|line| note(format_args!("{line}")));
         if !self.yes {
             confirm()?;
@@ -127,11 +140,11 @@ impl Recover {
             .wrap_iter(recovered.batches.iter())
             .for_each(|batch| replica::replay(&mut image, batch, &mut Vec::new()));
         drop(progress);
-        let image =
+        let start =
             unfounded(image, Some(recovered.accepted.max(last.epoch()).0.saturating_add(EPOCH_MARGIN)))?;
-        let (epoch, nodes) = (image.base.zxid.epoch(), image.state.summary().nodes);
+        let (epoch, nodes) = (start.accepted, start.image.state.summary().nodes);
         let progress = spinner("Writing the state");
-        let aside = offline.replace(image, epoch)?.display().to_string();
+        let aside = offline.replace(&start)?.display().to_string();
         drop(progress);
         let lines = [
             format!("Recovered {nodes} nodes, as of {last}. The old files are in {aside}."),
@@ -143,9 +156,9 @@ impl Recover {
 
 fn consequences(recovered: &Recovered, config: &Config) -> Vec<String> {
     let ids = |roster: &Roster| roster.keys().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    let old = memberships(recovered).last().map_or("none".into(), |membership| ids(&membership.roster));
+    let old = recovered.memberships().last().map_or("none".into(), |membership| ids(&membership.roster));
     let time = recovered.batches.last().map(|batch| format!(" ({})", time_text(batch.time_ms)));
-    let (last, committed) = (end(recovered), recovered.committed);
+    let (last, committed) = (recovered.last(), recovered.committed);
     let mut lines = vec![
         format!("This founds a new cluster on server {}'s history alone.", config.id),
         format!(
@@ -178,7 +191,7 @@ fn confirm() -> Result {
 ///
 /// The result depends on the arguments alone, since members that each restore one backup take equal
 /// zxids to mean equal states. Keeping the counter tells different backups apart.
-fn unfounded(image: Image, epoch: Option<u32>) -> Result<Image> {
+fn unfounded(image: Image, epoch: Option<u32>) -> Result<Start> {
     let old = image.base.zxid;
     let epoch = epoch.unwrap_or(old.epoch().0.saturating_add(EPOCH_MARGIN));
     if epoch <= old.epoch().0 || epoch > MAX_EPOCH {
@@ -190,7 +203,8 @@ fn unfounded(image: Image, epoch: Option<u32>) -> Result<Image> {
     let zxid = Zxid::new(Epoch(epoch), old.counter());
     let mut state = image.state.without_sessions();
     state.adopt_roster(zxid, 0, Roster::new(), &mut Vec::new());
-    Ok(Image { base: Base { zxid, membership: None }, state })
+    let image = Image { base: Base::unfounded(zxid), state };
+    Ok(Start { image, accepted: zxid.epoch(), is_restored: true, ..Start::default() })
 }
 
 fn check_rules(membership: Option<&Membership>) -> Result {
@@ -200,17 +214,4 @@ fn check_rules(membership: Option<&Membership>) -> Result {
         ))),
         _ => Ok(()),
     }
-}
-
-fn end(recovered: &Recovered) -> Zxid {
-    recovered.batches.last().map_or(recovered.base.zxid, Batch::last)
-}
-
-/// Oldest first.
-fn memberships(recovered: &Recovered) -> impl Iterator<Item = &Membership> {
-    let logged = recovered.batches.iter().filter_map(|batch| match &batch.body {
-        Body::Membership(membership) => Some(&**membership),
-        Body::Writes(_) => None,
-    });
-    recovered.base.membership.iter().chain(logged)
 }

@@ -23,7 +23,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use reader::{Records, read_segment};
+pub use reader::{Records, read_segment, verify_segment, was_written_by};
 pub use writer::SegmentWriter;
 
 use crate::{

@@ -52,6 +52,36 @@ pub fn read_segment(
     Ok(found)
 }
 
+/// Checks, on the disk itself, the records that are `known` to be in a segment which may be growing.
+pub fn verify_segment(
+    directory: &Path,
+    disk: DiskId,
+    known: SegmentInfo,
+    scratch: &Path,
+) -> Result<(), Error> {
+    for name in [DATABASE_FILE, BULK_FILE] {
+        files::open_durable(&directory.join(name))?;
+    }
+    read_segment(directory, disk, known, true, scratch, drop).map(drop)
+}
+
+/// Whether a segment's first record is from this disk. `None` if it has none, or is half removed.
+pub fn was_written_by(
+    directory: &Path,
+    disk: DiskId,
+    number: u64,
+    scratch: &Path,
+) -> Result<Option<bool>, Error> {
+    let is_ours = |frame: &[u8]| frame::split(frame, salt(disk, number)).is_some();
+    let database = files::read(&directory.join(DATABASE_FILE));
+    let verdict = database.and_then(|database| match read_values(&database, directory, scratch)?.first() {
+        Some(value) => Ok(Some(is_ours(value))),
+        // A bulk file that is used again starts with another segment's records.
+        None => Ok(is_ours(&files::read(&directory.join(BULK_FILE))?).then_some(true)),
+    });
+    if let Err(Error::Damaged { .. }) = verdict { Ok(None) } else { verdict }
+}
+
 /// The records of one segment, in order.
 pub struct Records<'a> {
     directory: &'a Path,

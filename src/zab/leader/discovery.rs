@@ -56,9 +56,9 @@ impl Leader {
             return Ok(());
         };
         if let Phase::Promising(promises) = &mut self.phase {
-            if history.last() > core.log.last() {
+            if history.last > core.log.last() {
                 if core.membership().is_voter(from, learner.disk) {
-                    return Err(Reason::BetterHistory(from, history.last()));
+                    return Err(Reason::BetterHistory(from, history.last));
                 }
             } else if raised {
                 promises.made.insert(from, learner.disk);

@@ -16,14 +16,6 @@ impl Leader {
         let mut membership = core.membership().clone();
         if core.log.membership().is_none() {
             membership.founded_on = core.log.last();
-            // Founding: record the disks in sight, so that from the first write a wiped one has no vote.
-            for (id, seat) in &mut membership.seats {
-                *seat = if *id == core.id() {
-                    Some(core.disk)
-                } else {
-                    core.peers.vote(*id).map(|vote| vote.disk)
-                };
-            }
         }
         let (prev, first, time_ms) = (core.log.last(), Zxid::new(epoch, 0), core.wall_ms);
         core.append(Batch { prev, first, time_ms, body: Body::Membership(Box::new(membership)) });
@@ -31,12 +23,21 @@ impl Leader {
     }
 
     pub(super) fn sync_learners(&mut self, core: &mut Core) {
-        if matches!(self.phase, Phase::Gathering | Phase::Promising(_)) {
+        let (Phase::Syncing(epoch) | Phase::Established(epoch)) = self.phase else { return };
+        if !self.learners.values().any(|learner| matches!(learner.stage, Stage::Promised(_))) {
             return;
         }
+        // A damaged server sets its files aside once it is synced, so a learner that has no seat
+        // waits until a quorum that does not need it is known to have the history.
+        let is_proven = self.is_established() && self.has_quorum(core, |_, learner| learner.has_promised());
         for (&id, learner) in &mut self.learners {
             let Stage::Promised(history) = &learner.stage else { continue };
-            let last = history.last();
+            let is_due = is_proven || core.membership().is_voter(id, learner.disk);
+            // Our new epoch may be what makes the fork. The learner's next vote will be refused.
+            if !is_due || core.log.forks_from(history, epoch) {
+                continue;
+            }
+            let last = history.last;
             // The whole log counts, not only what is committed: an entry that this learner has
             // acked before is never taken from it.
             if let Some(keep) = core.log.common_point(history) {

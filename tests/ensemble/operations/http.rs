@@ -32,7 +32,8 @@ async fn a_server_without_a_quorum_is_alive_but_not_ready() {
     eventually("the loss to show", async || (probe("/health").await == 503).then_some(())).await;
     assert_eq!([probe("/health/ready").await, probe("/health/live").await], [503, 200]);
     let report = Page::get(address, "/health").await.json();
-    assert_eq!(report, json!({ "alive": true, "ready": false, "role": "LOOKING" }));
+    let reason = "no quorum; waiting for server 2";
+    assert_eq!(report, json!({ "alive": true, "ready": false, "role": "LOOKING", "reason": reason }));
     assert_eq!(metric(address, "zabra_ready").await, 0.0);
     assert_eq!(metric(address, "zabra_member_up{member=\"2\"}").await, 0.0);
     let elections = Page::get(address, "/status.json").await.json()["elections"].take();

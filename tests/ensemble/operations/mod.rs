@@ -8,6 +8,7 @@ mod http;
 mod load;
 mod lookup;
 mod membership;
+pub mod mistakes;
 mod peers;
 mod repair;
 

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -12,7 +13,7 @@ use zabra::{
     storage::snapshot,
 };
 
-use super::{client_of, load::Load, member, whole};
+use super::{client_of, load::Load, member, mistakes::files, whole};
 use crate::harness::{CLIENT_PORT, Ensemble, eventually, size_of_tree};
 
 /// Inverts a byte in every 64 of each file below `dir`.
@@ -57,6 +58,70 @@ async fn a_damaged_server_keeps_its_files_aside_and_regains_its_seat_by_itself()
     let line = ensemble.logged(victim, "the files are now in ").await;
     let kept = line.split("the files are now in ").nth(1).unwrap().split(',').next().unwrap();
     assert!(fs::read_dir(kept).unwrap().next().is_some());
+}
+
+#[tokio::test]
+async fn damaged_files_stay_where_they_are_until_a_quorum_of_others_can_replace_them() {
+    let mut ensemble = Ensemble::running(3).await;
+    let leader = whole(&ensemble, 3).await;
+    let [victim, down] = ensemble.others(leader)[..] else { unreachable!() };
+    ensemble.client().await.create("/precious", "kept").await.unwrap();
+    ensemble.kill(down);
+    ensemble.kill(victim);
+    snapshots(&ensemble, victim).for_each(|path| fs::write(path, "rot").unwrap());
+    let before = files(&ensemble.data_dir(victim));
+
+    ensemble.start(victim);
+    ensemble.logged(victim, "the files stay as they are").await;
+    ensemble.logged(leader, &format!("gives server {victim} no vote")).await;
+    assert!(files(&ensemble.data_dir(victim)) == before);
+    ensemble.start(down);
+    whole(&ensemble, 3).await;
+    assert_eq!(client_of(&ensemble, victim).await.get("/precious").await.unwrap().data, "kept");
+}
+
+#[tokio::test]
+async fn a_running_server_finds_rot_in_its_files_and_its_memory_and_repairs_both() {
+    let (mut ensemble, id) = (Ensemble::running_with(1, &[("scrubIntervalMs", "50")]).await, ServerId(1));
+    let value = "a value that is nowhere else in this server";
+    client_of(&ensemble, id).await.create("/precious", value).await.unwrap();
+    snapshots(&ensemble, id).for_each(|path| fs::write(path, "rot").unwrap());
+    ensemble.logged(id, "a new snapshot will replace it").await;
+    ensemble.logged(id, "saved a snapshot").await;
+    ensemble.kill(id);
+    ensemble.start(id);
+    ensemble.leader().await;
+
+    ensemble.freeze(id);
+    assert!(overwrite_in_memory(ensemble.pid(id), value.as_bytes()) > 0);
+    ensemble.thaw(id);
+    ensemble.logged(id, "no longer matches its digest").await;
+    assert_eq!(client_of(&ensemble, id).await.get("/precious").await.unwrap().data, value);
+}
+
+/// Changes the first byte of each copy of `text` in a child process, and tells how many there were.
+fn overwrite_in_memory(pid: u32, text: &[u8]) -> usize {
+    let memory = fs::File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).unwrap();
+    let pages = fs::File::open(format!("/proc/{pid}/pagemap")).unwrap();
+    let mut count = 0;
+    for line in
+        fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().lines().filter(|it| it.contains(" rw-p "))
+    {
+        let bounds: Vec<_> =
+            line.split([' ', '-']).take(2).map(|it| u64::from_str_radix(it, 16).unwrap()).collect();
+        let mut entries = vec![0; (bounds[1] - bounds[0]) as usize / 4096 * 8];
+        pages.read_exact_at(&mut entries, bounds[0] / 4096 * 8).unwrap();
+        // The top two bits of a page's entry say whether it is in memory or in swap.
+        for (page, _) in (bounds[0]..).step_by(4096).zip(entries.chunks(8)).filter(|(_, it)| it[7] >> 6 != 0)
+        {
+            let mut bytes = vec![0; 4096 + text.len() - 1];
+            let length = memory.read_at(&mut bytes, page).unwrap();
+            for (at, _) in (page..).zip(bytes[..length].windows(text.len())).filter(|(_, it)| *it == text) {
+                count += memory.write_at(b"!", at).unwrap();
+            }
+        }
+    }
+    count
 }
 
 #[tokio::test]
@@ -161,7 +226,8 @@ async fn a_server_whose_state_differs_repairs_itself_without_a_restart() {
     snapshot::write(&image, fs::File::create(&path).unwrap()).unwrap();
 
     ensemble.start(odd);
-    assert!(ensemble.logged(odd, "the files are now in ").await.contains("differs from that of a majority"));
+    ensemble.logged(odd, "differs from that of a majority").await;
+    ensemble.logged(odd, "the files are now in ").await;
     assert!(size_of_tree(&ensemble.data_dir(odd).join("zabra/damaged-0001")) > 512 << 10);
     // Its old seat looks whole until the others have heard of its new disk.
     client_of(&ensemble, odd).await;

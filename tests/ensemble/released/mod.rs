@@ -19,6 +19,7 @@ use zabra::{
 
 use crate::{
     harness::{CLIENT_PORT, Ensemble, eventually, zabra},
+    operations::mistakes::assert_refuses,
     zookeeper::client::{self as zookeeper, Hello},
 };
 
@@ -248,5 +249,29 @@ async fn a_backup_founds_a_new_cluster() {
     restart(&mut ensemble).await;
     for id in ensemble.ids() {
         assert_same_nodes(&scan(&ensemble, id).await, &nodes);
+    }
+}
+
+#[tokio::test]
+async fn a_history_that_the_release_set_aside_over_a_new_log_directory_is_recovered() {
+    for is_undone in [false, true] {
+        let mut ensemble = Ensemble::new(1);
+        let expected = unpack("0.1.0/set-aside", ensemble.dir());
+        if !is_undone {
+            ensemble.set("dataLogDir", ensemble.dir().join("log-1").display());
+        }
+        assert_refuses(&mut ensemble, ONE, "nothing was changed").await;
+        offline(&ensemble, ONE, &["recover", "--yes"]);
+        ensemble.start(ONE);
+        ensemble.leader().await;
+
+        // Recovery ends the sessions, and writes the membership anew.
+        let lasting = |nodes: Vec<wire::Entry>| -> Vec<_> {
+            let is_lasting = |node: &wire::Entry| {
+                node.stat.as_ref().unwrap().ephemeral_owner == 0 && node.path != "/zookeeper/config"
+            };
+            nodes.into_iter().filter(is_lasting).map(|node| (node.path, node.data)).collect()
+        };
+        assert!(lasting(scan(&ensemble, ONE).await) == lasting(expected.nodes()));
     }
 }

@@ -1,8 +1,8 @@
 //! Disks that hang, fill, forget or lie.
 
 use zabra::{
-    model::{ClusterId, Error, Role},
-    replica::Halt,
+    model::{ClusterId, Error, Role, Zxid},
+    replica::{Call, Halt},
     state::{Caller, Txn},
     zab::Reason,
 };
@@ -42,6 +42,17 @@ fn a_wiped_server_has_no_vote_until_the_leader_restores_its_seat() {
 
     world.crash(3);
     world.create(1, "/with-its-vote");
+}
+
+#[test]
+fn a_new_disk_is_sent_nothing_by_a_leader_whose_quorum_it_was_part_of() {
+    let mut world = ensemble(3);
+    world.crash(2);
+    world.wipe(1);
+    world.start(1);
+    world.run_until("it follows", |world| world.replica(1).zab().leader().is_some());
+    world.run_for(ms(3000));
+    assert_eq!(world.disk(1).last(), Zxid::ZERO);
 }
 
 #[test]
@@ -148,6 +159,17 @@ fn two_servers_that_differ_do_not_guess_which_is_wrong() {
     world.start(1);
     world.run_for(ms(3000));
     assert!(world.agree(&[1, 3]));
+
+    // The follower turns its clients away, and still makes the leader's quorum.
+    let (leader, client) = (world.leader().unwrap(), world.client(4 - world.leader().unwrap()));
+    assert!(world.replica(leader).status().ready && !world.replica(4 - leader).status().ready);
+    let refusal = world.call(client, Call::Ping).unwrap_err().to_string();
+    assert!(refusal.contains(&format!("differs from that of server {leader}")), "{refusal}");
+    world.create(leader, "/carries-on");
+
+    world.start(2);
+    world
+        .run_until("the odd one is found", |world| (1..=3).any(|id| world.halt(id) == Some(&Halt::Diverged)));
 }
 
 #[test]

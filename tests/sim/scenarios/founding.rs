@@ -4,6 +4,7 @@ use zabra::{
     model::{ClusterId, Epoch, MemberRole, ServerId, Zxid},
     replica::Halt,
     state::{Caller, Command, RosterChange, Txn},
+    zab::{Conflict, Servers, Standstill},
 };
 
 use super::{ensemble, is_proposal, started};
@@ -12,9 +13,13 @@ use crate::{
     world::{World, ms, roster},
 };
 
-/// Gives a server the state that a restore or a takeover leaves: nodes, and no membership.
 fn restore(world: &mut World, id: u64) {
-    let zxid = Zxid::new(Epoch(9), 1);
+    import(world, id, Zxid::new(Epoch(9), 1));
+    world.disk_mut(id).is_restored = true;
+}
+
+/// Gives a server the state that a takeover leaves: nodes, and no membership.
+fn import(world: &mut World, id: u64, zxid: Zxid) {
     let txn = Txn {
         origin: None,
         caller: Caller::default(),
@@ -30,15 +35,100 @@ fn restore(world: &mut World, id: u64) {
     }
 }
 
-#[test]
-fn empty_servers_found_a_cluster_at_once_if_all_are_there_and_else_after_a_grace() {
-    let mut world = World::new(3, 1);
-    (1..=3).for_each(|id| world.start(id));
-    assert!(world.run_until("all agree", |world| world.agree(&[1, 2, 3])) < ms(50));
+#[track_caller]
+fn assert_waits(world: &mut World, id: u64, kind: fn(Servers) -> Standstill, cause: &[u64]) {
+    world.run_for(ms(10_000));
+    let expected = kind(Servers(cause.iter().copied().map(ServerId).collect()));
+    assert_eq!((world.leader(), world.replica(id).zab().standstill()), (None, Some(expected)));
+}
 
+#[test]
+fn empty_servers_found_a_cluster_only_once_all_are_there() {
     let mut world = World::new(3, 1);
     (1..=2).for_each(|id| world.start(id));
+    assert_waits(&mut world, 2, Standstill::FoundersAbsent, &[3]);
+    world.start(3);
+    assert!(world.run_until("all agree", |world| world.agree(&[1, 2, 3])) < ms(50));
+}
+
+#[test]
+fn the_flag_on_one_server_lets_a_majority_found_after_a_grace() {
+    let mut world = World::new(3, 1);
+    world.bootstrap(1);
+    world.start(2);
     assert!(world.run_until("two agree", |world| world.agree(&[1, 2])) > ms(2000));
+}
+
+#[test]
+fn nobody_founds_after_meeting_a_history_or_beside_a_server_that_has() {
+    let mut world = ensemble(3);
+    [2, 3].into_iter().for_each(|id| world.wipe(id));
+    world.start(2);
+    assert_waits(&mut world, 2, Standstill::HistoryElsewhere, &[1]);
+    [1, 2].into_iter().for_each(|id| world.cut_power(id));
+    [2, 3].into_iter().for_each(|id| world.bootstrap(id));
+    assert_waits(&mut world, 3, Standstill::HistoryRemembered, &[2]);
+}
+
+#[test]
+fn nobody_founds_after_a_failed_handshake_though_that_peer_has_stopped() {
+    let mut world = World::new(3, 1);
+    world.site(1).secret = 1;
+    (1..=3).for_each(|id| world.bootstrap(id));
+    world.run_for(ms(500));
+    world.crash(1);
+    assert_waits(&mut world, 3, Standstill::HandshakeFailed, &[1]);
+
+    world.site(1).secret = 0;
+    world.start(1);
+    world.settle(&[1, 2, 3]);
+}
+
+#[test]
+fn a_seat_with_no_disk_gives_no_vote_until_a_quorum_has_recorded_one() {
+    let mut world = World::new(3, 1);
+    (1..=2).for_each(|id| world.bootstrap(id));
+    world.settle(&[1, 2]);
+    world.crash(2);
+    world.start(3);
+    assert_waits(&mut world, 1, Standstill::Unseated, &[3]);
+
+    // So no write can rest on server 3 without server 2 knowing its disk.
+    world.start(2);
+    world.run_until("it is seated", |world| {
+        world.agree(&[1, 2, 3]) && world.replica(2).status().members[2].voting
+    });
+    world.crash(2);
+    world.create(1, "/precious");
+    world.wipe(3);
+    world.crash(1);
+    [2, 3].into_iter().for_each(|id| world.start(id));
+    assert_waits(&mut world, 2, Standstill::Unseated, &[3]);
+}
+
+#[test]
+fn a_takeover_needs_a_majority_that_has_zookeepers_files() {
+    let mut world = World::new(3, 1);
+    import(&mut world, 1, Zxid::new(Epoch(9), 1));
+    (1..=2).for_each(|id| world.start(id));
+    assert_waits(&mut world, 1, Standstill::FoundersAbsent, &[3]);
+
+    world.crash(2);
+    import(&mut world, 3, Zxid::new(Epoch(9), 1));
+    world.start(3);
+    world.settle(&[1, 3]);
+}
+
+#[test]
+fn proposals_that_only_one_of_zookeepers_servers_logged_do_not_keep_it_out() {
+    let mut world = World::new(3, 1);
+    (1..=2).for_each(|id| import(&mut world, id, Zxid::new(Epoch(9), 1)));
+    (1..=2).for_each(|id| world.start(id));
+    world.settle(&[1, 2]);
+    import(&mut world, 3, Zxid::new(Epoch(9), 2));
+    world.checker.corrupted = Some(3);
+    world.start(3);
+    world.settle(&[1, 2, 3]);
 }
 
 #[test]
@@ -56,34 +146,42 @@ fn empty_servers_wait_for_one_that_is_still_reading_its_disk() {
 }
 
 #[test]
-fn a_founding_that_only_an_observer_logged_does_not_keep_the_voters_from_another() {
+fn a_founding_that_never_commits_does_not_reach_an_observer_and_keep_the_voters_from_another() {
     let (mut world, mut members) = (World::new(0, 1), roster(1..=4));
     members.get_mut(&ServerId(4)).unwrap().role = MemberRole::Observer;
     (1..=4).for_each(|id| world.add_server(id, members.clone()));
     world.hold(|_, to, message| to != 4 && is_proposal(message));
     (1..=4).for_each(|id| world.start(id));
-    world.run_until("the observer has logged the founding", |world| world.disk(4).last() > Zxid::ZERO);
+    world.run_until("the leader has logged the founding", |world| world.disk(3).last() > Zxid::ZERO);
+    world.run_for(ms(100));
     (1..=3).for_each(|id| world.crash(id));
     world.heal();
-    assert_eq!((world.disk(2).last(), world.disk(4).cluster), (Zxid::ZERO, None));
+    assert_eq!((world.disk(2).last(), world.disk(4).last()), (Zxid::ZERO, Zxid::ZERO));
 
-    // The observer can never stand, so to wait for it would be to wait for ever.
-    (1..=2).for_each(|id| world.start(id));
+    (1..=2).for_each(|id| world.bootstrap(id));
     world.settle(&[1, 2, 4]);
     world.create(4, "/founded");
 }
 
 #[test]
-fn restored_data_is_never_replaced_by_a_cluster_that_was_founded_empty() {
-    let mut world = World::new(3, 1);
-    (2..=3).for_each(|id| world.start(id));
-    world.settle(&[2, 3]);
-    restore(&mut world, 1);
-    world.checker.corrupted = Some(1);
+fn restored_data_is_never_replaced_by_a_cluster_that_was_founded_on_less() {
+    for founded_on in [Zxid::ZERO, Zxid::new(Epoch(7), 5), Zxid::new(Epoch(9), 0)] {
+        let mut world = World::new(3, 1);
+        (2..=3).filter(|_| founded_on > Zxid::ZERO).for_each(|id| import(&mut world, id, founded_on));
+        (2..=3).for_each(|id| world.bootstrap(id));
+        world.settle(&[2, 3]);
+        world.checker.is_on = false;
+        restore(&mut world, 1);
 
-    world.start(1);
-    world.run_until("it halts", |world| world.halt(1) == Some(&Halt::FoundedEmpty));
-    assert_eq!(world.disk(1).last(), Zxid::new(Epoch(9), 1));
+        world.start(1);
+        world.run_until("it halts", |world| world.halt(1).is_some());
+        assert_eq!(world.halt(1), Some(&Halt::Superseded(ServerId(2), Conflict::FoundedOnOlder(founded_on))));
+
+        (2..=3).for_each(|id| world.wipe(id));
+        (1..=3).for_each(|id| world.start(id));
+        world.settle(&[1, 2, 3]);
+        assert_eq!(world.replica(2).zab().membership().founded_on, Zxid::new(Epoch(9), 1));
+    }
 }
 
 #[test]

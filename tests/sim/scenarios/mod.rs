@@ -6,6 +6,7 @@
 mod disks;
 mod election;
 mod epochs;
+mod forks;
 mod founding;
 mod membership;
 mod reads;

@@ -17,6 +17,8 @@ use super::Disk;
 
 #[derive(Default)]
 pub struct Checker {
+    /// Off where a test lets a second history arise.
+    pub is_on: bool,
     /// The committed history, applied by a replay of its own.
     pub truth: Image,
     /// Every change that it made.
@@ -38,6 +40,10 @@ pub struct Checker {
 }
 
 impl Checker {
+    pub fn new() -> Checker {
+        Checker { is_on: true, ..Checker::default() }
+    }
+
     /// Starts the history from a restored state.
     pub fn begin_with(&mut self, image: Image) {
         self.committed.insert(image.base.zxid, image.state.digest());
@@ -46,6 +52,9 @@ impl Checker {
     }
 
     pub fn on_append(&mut self, id: u64, batch: &Batch) {
+        if !self.is_on {
+            return;
+        }
         if let Some(first_seen) = self.proposed.get(&batch.last()) {
             return assert_eq!(batch, first_seen, "agreement: one zxid names two batches");
         }
@@ -67,7 +76,7 @@ impl Checker {
     }
 
     pub fn on_step<'a>(&mut self, id: u64, replica: &Replica, disks: impl Iterator<Item = (u64, &'a Disk)>) {
-        if self.corrupted == Some(id) && replica.zab().cluster().is_none() {
+        if !self.is_on || (self.corrupted == Some(id) && replica.zab().cluster().is_none()) {
             return;
         }
         let (applied, tip, membership) =
@@ -78,9 +87,7 @@ impl Checker {
             let holders: Vec<_> = disks.filter_map(holder).chain(lost.filter_map(holder)).collect();
             let has_majority = |seats: &Seats| {
                 let is_held = |(id, seat): &(&ServerId, &Option<_>)| {
-                    holders
-                        .iter()
-                        .any(|(holder, disk)| *holder == id.0 && seat.is_none_or(|seat| seat == *disk))
+                    holders.iter().any(|(holder, disk)| *holder == id.0 && **seat == Some(*disk))
                 };
                 2 * seats.iter().filter(is_held).count() > seats.len()
             };

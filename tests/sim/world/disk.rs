@@ -10,13 +10,18 @@ use zabra::{
     zab::{Batch, DiskId, DiskTask, Recovered, Ticket},
 };
 
+#[derive(Clone)]
 pub struct Disk {
     pub id: DiskId,
     pub cluster: Option<ClusterId>,
+    pub history_seen: Zxid,
+    pub is_restored: bool,
     pub accepted: Epoch,
     pub snapshot: Image,
     pub batches: Vec<Batch>,
     pub committed: Zxid,
+    /// A commit point that was not synced.
+    pub noted: Zxid,
     pub waiting: VecDeque<(Option<Ticket>, StorageTask)>,
 }
 
@@ -25,6 +30,9 @@ impl Disk {
         Disk {
             id: DiskId(rng.u64(..)),
             cluster: None,
+            history_seen: Zxid::ZERO,
+            is_restored: false,
+            noted: Zxid::ZERO,
             accepted: Epoch(0),
             snapshot: Image::default(),
             batches: Vec::new(),
@@ -33,8 +41,17 @@ impl Disk {
         }
     }
 
+    /// What it holds at this moment.
+    pub fn copy(&self) -> Disk {
+        Disk { waiting: VecDeque::new(), ..self.clone() }
+    }
+
     pub fn last(&self) -> Zxid {
         self.batches.last().map_or(self.snapshot.base.zxid, Batch::last)
+    }
+
+    pub fn known_committed(&self) -> Zxid {
+        self.committed.max(self.noted).max(self.snapshot.base.zxid)
     }
 
     /// Whether it holds a committed batch.
@@ -46,10 +63,12 @@ impl Disk {
         let recovered = Recovered {
             disk: self.id,
             cluster: self.cluster,
+            history_seen: self.history_seen,
+            is_restored: self.is_restored,
             accepted: self.accepted,
             base: self.snapshot.base.clone(),
             batches: self.batches.clone(),
-            committed: self.committed.max(self.snapshot.base.zxid),
+            committed: self.known_committed(),
         };
         (recovered, self.snapshot.state.clone())
     }
@@ -71,7 +90,7 @@ impl Disk {
                 self.batches.push(batch);
             }
             StorageTask::Log(DiskTask::Truncate(keep)) => {
-                assert!(keep >= self.committed, "a cut below the commit mark");
+                assert!(keep >= self.known_committed(), "a cut below the commit mark");
                 self.batches.retain(|batch| batch.last() <= keep);
                 assert_eq!(self.last(), keep, "a cut that is not at the end of a batch");
             }
@@ -79,6 +98,12 @@ impl Disk {
                 assert!(self.holds(zxid), "a commit mark beyond the log");
                 self.committed = zxid;
             }
+            StorageTask::Log(DiskTask::Witness(zxid)) => self.history_seen = zxid,
+            StorageTask::NoteCommitted(zxid) => {
+                assert!(self.holds(zxid), "a commit point beyond the log");
+                self.noted = zxid;
+            }
+            StorageTask::Scrub(image) => assert!(image.state.matches_its_digest()),
             StorageTask::Snapshot(image) | StorageTask::Compact(image) => {
                 assert!(self.holds(image.base.zxid), "a snapshot beyond the log");
                 self.batches.retain(|batch| batch.last() > image.base.zxid);
@@ -86,7 +111,7 @@ impl Disk {
             }
             StorageTask::Install(image) => {
                 self.batches.clear();
-                self.committed = image.base.zxid;
+                (self.committed, self.noted) = (image.base.zxid, Zxid::ZERO);
                 self.snapshot = image;
             }
         }

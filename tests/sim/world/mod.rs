@@ -1,6 +1,7 @@
 //! Servers, and all that is around them. Nothing here depends on anything but the seed.
 
 mod checker;
+mod custody;
 mod disk;
 mod network;
 mod server;
@@ -8,6 +9,7 @@ mod server;
 use std::{collections::BTreeMap, time::Duration};
 
 pub use checker::Checker;
+pub use disk::Disk;
 use fastrand::Rng;
 use zabra::{
     model::{Member, Role, Roster, ServerId, Zxid},
@@ -17,7 +19,6 @@ use zabra::{
 };
 
 use self::{
-    disk::Disk,
     network::{Lane, Network},
     server::{Input, Server},
 };
@@ -42,6 +43,8 @@ pub struct World {
     /// Each connection's server, and the outputs that its client has yet to take.
     connections: BTreeMap<ConnectionId, (u64, Vec<(Time, Output)>)>,
     opened: u64,
+    /// The servers that have logged the founding of a cluster, as its leader.
+    founders: Vec<u64>,
     is_tracing: bool,
 }
 
@@ -72,6 +75,7 @@ impl World {
             heartbeat: ms(50),
             leader_timeout: ms(400),
             founding_grace: ms(2000),
+            bootstrap: false,
             disk_timeout: ms(1500),
             catch_up_bytes: 1 << 20,
             rules: state::RULES,
@@ -83,6 +87,7 @@ impl World {
             session_timeout_ms: 1000..=40_000,
             max_value_bytes: 1 << 20,
             sweep_interval: ms(1000),
+            scrub_interval: ms(10_000),
             snapshot_log_bytes: 1 << 20,
             watch_history_bytes: 1 << 20,
             waiting_write_bytes: 256 << 20,
@@ -91,7 +96,7 @@ impl World {
         let mut world = World {
             now: Time::ZERO,
             rng: Rng::with_seed(seed),
-            checker: Checker::default(),
+            checker: Checker::new(),
             network_delay: ms(1),
             disk_delay: ms(1),
             settings,
@@ -101,6 +106,7 @@ impl World {
             scheduled: 0,
             connections: BTreeMap::new(),
             opened: 0,
+            founders: Vec::new(),
             is_tracing: std::env::var_os("SIM_TRACE").is_some(),
         };
         (1..=size).for_each(|id| world.add_server(id, roster(1..=size)));
@@ -267,6 +273,14 @@ impl World {
         self.servers[&id].halt.as_ref()
     }
 
+    pub fn take_founders(&mut self) -> Vec<u64> {
+        std::mem::take(&mut self.founders)
+    }
+
+    pub fn is_connected(&self, from: u64, to: u64) -> bool {
+        self.network.is_connected(from, to)
+    }
+
     /// The messages on their way from one server to another.
     pub fn in_flight(&self, from: u64, to: u64) -> impl Iterator<Item = &Message> {
         self.network.in_flight(from, to)
@@ -278,7 +292,8 @@ impl World {
                 let (zab, applied) = (replica.zab(), replica.applied_zxid());
                 let (role, leader, last, seats) =
                     (zab.role(), zab.leader(), zab.last_zxid(), zab.membership());
-                let (seats, outgoing, reason) = (&seats.seats, &seats.outgoing, server.reasons.last());
+                let (seats, outgoing, reason) =
+                    (&seats.seats, &seats.outgoing, (server.reasons.last(), zab.standstill()));
                 format!(
                     "{id}: {role} {leader:?} last {last} applied {applied} {reason:?} {seats:?} {outgoing:?}\n"
                 )

@@ -112,11 +112,16 @@ impl World {
 
     pub(super) fn redial(&mut self, from: u64, to: u64) {
         let both_are_up = self.is_up(from) && self.is_up(to);
+        let is_listed = self.servers[&from].lists(to) || self.servers[&to].lists(from);
+        let shares_secret = self.site(from).secret == self.site(to).secret;
         let link = self.network.link(from, to);
         if link.is_connected || !both_are_up {
             return;
         }
-        if link.is_cut {
+        if link.is_cut || !is_listed || !shares_secret {
+            if !link.is_cut && self.servers[&from].lists(to) {
+                self.give(from, Input::HandshakeFailed(to));
+            }
             return self.schedule(ms(100), Event::Redial { from, to });
         }
         link.is_connected = true;

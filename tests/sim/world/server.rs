@@ -1,20 +1,20 @@
 //! One server: the real replica, driven as `node` drives it.
 
 use zabra::{
-    model::{Error, Roster, ServerId},
+    model::{Error, Role, Roster, ServerId, Zxid},
     replica::{ConnectionId, Effect, Halt, Image, Output, Replica, Request, StorageTask},
     state::Caller,
     zab::{DiskTask, Message, Reason, StreamId, Ticket, Time},
 };
 
-use super::{Disk, Event, World};
+use super::{Disk, Event, World, custody};
 
 pub struct Server {
     pub replica: Option<Replica>,
     pub disk: Disk,
     pub reasons: Vec<Reason>,
     pub halt: Option<Halt>,
-    seed_roster: Roster,
+    pub site: Site,
     inbox: Vec<Input>,
     is_frozen: bool,
     /// While it is frozen, it tells its peers so.
@@ -24,9 +24,18 @@ pub struct Server {
     syncing: Option<usize>,
 }
 
+/// What a server is started with that may differ from the others.
+#[derive(Clone)]
+pub struct Site {
+    pub lines: Roster,
+    pub secret: u8,
+    pub bootstrap: bool,
+}
+
 pub enum Input {
     Message(u64, Message),
     LinkReset(u64),
+    HandshakeFailed(u64),
     Snapshot(u64, StreamId, Box<Image>),
     SnapshotFailed(u64, StreamId),
     Stored(Ticket),
@@ -37,19 +46,25 @@ pub enum Input {
 }
 
 impl Server {
-    pub fn new(seed_roster: Roster, disk: Disk) -> Server {
+    pub fn new(lines: Roster, disk: Disk) -> Server {
         Server {
             replica: None,
             disk,
             reasons: Vec::new(),
             halt: None,
-            seed_roster,
+            site: Site { lines, secret: 0, bootstrap: false },
             inbox: Vec::new(),
             is_frozen: false,
             is_busy: false,
             disk_is_hung: false,
             syncing: None,
         }
+    }
+
+    /// Whether it would dial `peer` before being dialled by it.
+    pub fn lists(&self, peer: u64) -> bool {
+        let logged = self.replica.iter().map(|replica| &replica.zab().membership().roster);
+        logged.chain([&self.site.lines]).any(|roster| roster.contains_key(&ServerId(peer)))
     }
 }
 
@@ -62,7 +77,8 @@ impl World {
         self.trace(format_args!("start {id}"));
         let (mut settings, seed, now) = (self.settings.clone(), self.rng.u64(..), self.now);
         let server = self.server(id);
-        (settings.zab.id, settings.zab.seed_roster) = (ServerId(id), server.seed_roster.clone());
+        (settings.zab.id, settings.zab.seed_roster) = (ServerId(id), server.site.lines.clone());
+        settings.zab.bootstrap = server.site.bootstrap;
         let (recovered, state) = server.disk.recover();
         server.replica = Some(Replica::new(settings, recovered, state, seed, now));
         server.halt = None;
@@ -73,7 +89,19 @@ impl World {
         self.wake(id);
     }
 
-    /// A power cut: every disk task that was not done is lost.
+    pub fn bootstrap(&mut self, id: u64) {
+        self.site(id).bootstrap = true;
+        self.start(id);
+        self.site(id).bootstrap = false;
+    }
+
+    /// A power cut, which also loses what was written with no sync.
+    pub fn cut_power(&mut self, id: u64) {
+        self.crash(id);
+        self.server(id).disk.noted = Zxid::ZERO;
+    }
+
+    /// Every disk task that was not done is lost.
     pub fn crash(&mut self, id: u64) {
         self.trace(format_args!("crash {id}"));
         let server = self.server(id);
@@ -88,10 +116,10 @@ impl World {
         }
     }
 
-    /// A crash that the disk's next `tasks` tasks survive, though the server never learns so.
+    /// A power cut that the disk's next `tasks` tasks survive, though the server never learns so.
     pub fn crash_after(&mut self, id: u64, tasks: usize) {
         self.perform(id, tasks);
-        self.crash(id);
+        self.cut_power(id);
     }
 
     pub fn wipe(&mut self, id: u64) {
@@ -100,6 +128,10 @@ impl World {
         let empty = Disk::empty(&mut self.rng);
         let lost = std::mem::replace(&mut self.server(id).disk, empty);
         self.checker.lost_disks.push((id, lost));
+    }
+
+    pub fn site(&mut self, id: u64) -> &mut Site {
+        &mut self.server(id).site
     }
 
     pub fn disk_mut(&mut self, id: u64) -> &mut Disk {
@@ -176,6 +208,7 @@ impl World {
                 Input::LinkReset(peer) => {
                     replica.link_reset(ServerId(peer), self.network.is_connected(id, peer))
                 }
+                Input::HandshakeFailed(peer) => replica.handshake_failed(ServerId(peer)),
                 Input::Snapshot(from, stream, image) => {
                     replica.receive_snapshot(ServerId(from), stream, *image)
                 }
@@ -207,6 +240,9 @@ impl World {
             Effect::Store(ticket, task) => {
                 if let StorageTask::Log(DiskTask::Append(batch)) = &task {
                     self.checker.on_append(id, batch);
+                    if batch.prev == Zxid::ZERO && self.role(id) == Some(Role::Leading) {
+                        self.founders.push(id);
+                    }
                 }
                 self.server(id).disk.waiting.push_back((ticket, task));
             }
@@ -219,7 +255,10 @@ impl World {
                 self.trace(format_args!("server {id}: {transition:?}"));
                 self.server(id).reasons.push(transition.reason);
             }
-            Effect::Halt(halt) => self.server(id).halt = Some(halt),
+            Effect::Halt(halt) => {
+                self.trace(format_args!("server {id} halts: {halt:?}"));
+                self.server(id).halt = Some(halt);
+            }
             Effect::Send { .. } | Effect::Roster(_) => {}
         }
     }
@@ -246,12 +285,22 @@ impl World {
     }
 
     fn perform(&mut self, id: u64, tasks: usize) -> Option<Ticket> {
-        let disk = &mut self.servers.get_mut(&id).unwrap().disk;
         let mut last_ticket = None;
         for _ in 0..tasks {
-            let held = self.checker.last_committed_on(disk);
-            last_ticket = disk.perform_next().or(last_ticket);
-            assert!(disk.holds(held), "durability: server {id} removed the committed {held} from its disk");
+            let disk = &mut self.servers.get_mut(&id).unwrap().disk;
+            if self.checker.is_on {
+                let held = self.checker.last_committed_on(disk);
+                last_ticket = disk.perform_next().or(last_ticket);
+                assert!(
+                    disk.holds(held),
+                    "durability: server {id} removed the committed {held} from its disk"
+                );
+            } else {
+                let at_risk = custody::at_risk(disk);
+                last_ticket = disk.perform_next().or(last_ticket);
+                let lost = custody::lost(at_risk, self.servers.values().map(|server| &server.disk));
+                assert!(lost.is_empty(), "server {id} destroyed the last copy of {lost:?}");
+            }
         }
         last_ticket
     }

@@ -11,7 +11,7 @@ use zabra::{
     model::{Epoch, Zxid},
     replica::StorageTask,
     state::State,
-    storage::{Error, Offline, Storage},
+    storage::{Error, Found, Offline, Storage},
     zab::{DiskId, Recovered},
 };
 
@@ -39,7 +39,7 @@ fn seed() -> Model {
 }
 
 fn open(home: &Home) -> Result<(Storage, Recovered, State), Error> {
-    Storage::open(&home.settings, || Ok(Some((image(zxid(1, 0)), Epoch(1)))))
+    Found::read(&home.settings, &mut || Ok(start_at(zxid(1, 0), 1)))?.resume()
 }
 
 impl Trial {
@@ -211,7 +211,7 @@ fn while_a_history_is_replaced() -> Verdict {
     let mut trial = Trial::started(Home::split());
     trial.perform([vec![bind()], appends(&chain(zxid(1, 0), 1, 1..3, SMALL))].concat())?;
     trial.offline(Model::new(image(zxid(9, 0)), Epoch(9)), |home| {
-        Offline::open(&home.settings).unwrap().replace(image(zxid(9, 0)), Epoch(9)).unwrap();
+        Offline::open(&home.settings).unwrap().replace(&start_at(zxid(9, 0), 9)).unwrap();
     })
 }
 
@@ -222,7 +222,7 @@ fn while_damage_is_set_aside() {
     let (old, mut rng) = (home.recovered(), Rng::with_seed(0));
     fs::remove_file(&home.snapshots()[0]).unwrap();
     let disk = Disk::under(&home.root);
-    Storage::set_aside(&home.settings).unwrap();
+    home.set_aside().unwrap();
 
     for moment in disk.moments() {
         for fate in [Fate::Dropped, Fate::Torn, Fate::Kept] {
@@ -230,7 +230,7 @@ fn while_damage_is_set_aside() {
             moment.rebuild(&survivor.root, fate, &mut rng);
             let _syncs = Disk::under(&survivor.root);
             if let Err(Error::Damaged { .. }) = open(&survivor) {
-                Storage::set_aside(&survivor.settings).unwrap();
+                survivor.set_aside().unwrap();
             }
             let new = open(&survivor).unwrap().1;
             let case = format!("{fate:?} before the sync of {:?}", moment.before);
@@ -251,7 +251,7 @@ fn during_any_tasks_kills_and_restarts() {
             let (tasks, _) = trial.allowed[0].any_tasks(&mut rng);
             let verdict = match rng.u32(..20) {
                 0 => trial.offline(trial.allowed[0].set_aside(), |home| {
-                    Storage::set_aside(&home.settings).unwrap();
+                    home.set_aside().unwrap();
                 }),
                 1 => trial.restart(),
                 2..5 => trial.kill_during(tasks, rng.usize(..8)),

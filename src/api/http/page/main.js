@@ -15,6 +15,7 @@ function verdict(status) {
   const up = voters.filter((member) => member.health === "UP").length;
   const spare = up - Math.floor(voters.length / 2) - 1;
   const tally = `${up} of ${plural(voters.length, "voter")} up`;
+  if (status.reason) return ["bad", spare < 0 ? "No quorum" : "Not serving", `${tally}: ${status.reason}`];
   if (!status.ready && status.leader) return ["warn", "Catching up", `with server ${status.leader}`];
   if (!status.ready) return ["bad", spare < 0 ? "No quorum" : "No leader", tally];
   if (!status.members.some((member) => member.id === status.id)) {
@@ -22,6 +23,8 @@ function verdict(status) {
   }
   const full = voters.find((member) => member.disk_is_low);
   if (full) return ["bad", "Disk nearly full", `on server ${full.id}, so only reads and deletes are accepted`];
+  const forked = status.members.find((member) => member.forked);
+  if (forked) return ["bad", "Forked history", `on server ${forked.id}, which holds writes that this one lacks`];
   const reason = `server ${status.leader} leads; ${tally}, ${spare > 0 ? spare : "none"} to spare`;
   if (status.members.some((member) => member.health !== "UP")) return ["warn", "Degraded", reason];
   return status.settled ? ["good", "Healthy", reason] : ["warn", "Changing members", reason];
@@ -54,7 +57,8 @@ function memberRow(member, status) {
     "tr", "",
     el("td", "", el("b", "", `Server ${member.id}`), member.id === status.id && el("small", "", "this one")),
     el("td", "", member.role ? el("span", `role ${member.role.toLowerCase()}`, member.role) : "–"),
-    el("td", "", el("span", `health ${tone}`, member.health), member.disk_is_low && el("small", "", "disk low")),
+    el("td", "", el("span", `health ${tone}`, member.health), member.disk_is_low && el("small", "", "disk low"),
+      member.forked && el("small", "", "history forked")),
     el("td", "", vote),
     el("td", "", member.address ? el("code", "", member.address) : "standalone"),
     number(member.last_zxid && zxid(member.last_zxid)),

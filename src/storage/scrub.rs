@@ -1,0 +1,131 @@
+//! Looks for rot in the state and the files of a running server, slowly, on a thread of its own.
+//!
+//! Files are otherwise read only at a start, and by then the other copies may have rotted too.
+
+use std::{
+    io::{self, Read},
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use tracing::{error, warn};
+
+use super::{
+    checkpoint,
+    error::{Context, Error},
+    files, log,
+    manifest::{Catalog, Manifest},
+};
+use crate::state::State;
+
+/// A snapshot is read at about 32 MB/s, which leaves the disk to the log.
+const PAUSE_PER_BYTE: Duration = Duration::from_nanos(30);
+
+/// Passes are spaced so that they read this much on average.
+const BYTES_PER_SECOND: u64 = 1 << 20;
+
+/// Reading a segment takes room for a copy, which a disk with less than this cannot spare.
+const ROOM_BYTES: u64 = 128 << 20;
+
+#[derive(Default)]
+pub struct Scrubber {
+    running: Option<JoinHandle<Result<Pass, Error>>>,
+    cancelled: Arc<AtomicBool>,
+    last: Option<Pass>,
+}
+
+struct Pass {
+    /// The snapshots and segments that it found damaged.
+    damaged: Vec<PathBuf>,
+    rests_until: Instant,
+}
+
+impl Scrubber {
+    /// Starts a pass, unless one is running or the last was too recent.
+    pub fn start(&mut self, catalog: &Arc<Catalog>, state: State) -> Result<(), Error> {
+        if self.running.is_none() && self.last.as_ref().is_none_or(|last| Instant::now() >= last.rests_until)
+        {
+            let (ours, cancelled) = (catalog.clone(), self.cancelled.clone());
+            let thread =
+                thread::Builder::new().name("scrub".into()).spawn(move || pass(&ours, state, &cancelled));
+            self.running = Some(thread.cannot("start a thread to check", &catalog.layout.data)?);
+        }
+        Ok(())
+    }
+
+    /// Whether a pass has just ended, having found damaged files.
+    pub fn poll(&mut self) -> Result<bool, Error> {
+        let Some(thread) = self.running.take_if(|thread| thread.is_finished()) else { return Ok(false) };
+        let pass = self.last.insert(thread.join().expect("the scrub thread panicked")?);
+        Ok(!pass.damaged.is_empty())
+    }
+
+    /// Whether a restart would still need a file that was found damaged.
+    pub fn wants_repair(&self, catalog: &Catalog) -> bool {
+        self.last.iter().flat_map(|pass| &pass.damaged).any(|path| catalog.names(path))
+    }
+}
+
+impl Drop for Scrubber {
+    fn drop(&mut self) {
+        self.cancelled.store(true, Relaxed);
+        self.running.take().map(JoinHandle::join);
+    }
+}
+
+fn pass(catalog: &Catalog, state: State, cancelled: &AtomicBool) -> Result<Pass, Error> {
+    let (started, layout) = (Instant::now(), &catalog.layout);
+    if !state.matches_its_digest() {
+        return Err(Error::StateCorrupt);
+    }
+    drop(state);
+    catalog.mend()?;
+
+    let Manifest { disk, snapshots, segments, .. } = catalog.view(Manifest::clone);
+    let bytes: u64 = snapshots.iter().map(|it| it.bytes).chain(segments.iter().map(|it| it.bytes)).sum();
+    let snapshots = snapshots.into_iter().map(|snapshot| {
+        let path = layout.snapshot(snapshot.number);
+        let check = |file| checkpoint::verify(&path, Paced { file, cancelled });
+        (files::open_durable(&path).and_then(check), path.clone())
+    });
+    let segments =
+        segments.into_iter().take_while(|_| layout.log_free_bytes() >= ROOM_BYTES).map(|segment| {
+            let path = layout.segment(segment.number);
+            (log::verify_segment(&path, disk, segment, &layout.scratch()), path)
+        });
+    let mut damaged = Vec::new();
+    for (verdict, path) in snapshots.chain(segments).take_while(|_| !cancelled.load(Relaxed)) {
+        match verdict {
+            // A file may be purged while it is being read.
+            Err(_) if !catalog.names(&path) => {}
+            Err(damage @ Error::Damaged { .. }) => {
+                error!("{damage}; a new snapshot will replace it; check the disk");
+                damaged.push(path);
+            }
+            Err(cause) => warn!("a file could not be checked: {cause}"),
+            Ok(()) => {}
+        }
+    }
+    Ok(Pass { damaged, rests_until: started + Duration::from_secs(bytes / BYTES_PER_SECOND) })
+}
+
+struct Paced<'a, R> {
+    file: R,
+    cancelled: &'a AtomicBool,
+}
+
+impl<R: Read> Read for Paced<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.cancelled.load(Relaxed) {
+            return Err(io::Error::other("it was cancelled"));
+        }
+        let count = self.file.read(buffer)?;
+        thread::sleep(PAUSE_PER_BYTE * count as u32);
+        Ok(count)
+    }
+}

@@ -1,0 +1,128 @@
+//! From a server's directories to an open [`Storage`], in two steps, so that a server which is
+//! refused after the first has changed nothing.
+
+use std::{path::PathBuf, sync::Arc};
+
+use super::{
+    Error, Settings, Storage,
+    ballast::Ballast,
+    checkpoint::Checkpointer,
+    files,
+    fresh::{self, Start},
+    layout::Layout,
+    log::{SegmentWriter, spare, tip::Tip},
+    manifest::{Catalog, Manifest, Reason},
+    recovery,
+    scrub::Scrubber,
+};
+use crate::{model::Zxid, state::State, zab::Recovered};
+
+/// Makes what a new directory starts from.
+pub type Seed<'a> = &'a mut dyn FnMut() -> Result<Start, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Locked directories whose history has been read.
+pub struct Found {
+    pub recovered: Recovered,
+    /// The state at [`Recovered::base`].
+    state: State,
+    settings: Settings,
+    layout: Layout,
+    /// As it was saved, and as reading has corrected it.
+    saved: Manifest,
+    corrected: Manifest,
+}
+
+impl Found {
+    /// Only a directory that has never been initialised calls `seed`, and only that is written to.
+    pub fn read(settings: &Settings, seed: Seed) -> Result<Found, Error> {
+        let mut layout = Layout::create(settings)?;
+        Ballast::make_room_to_start(&layout)?;
+        if layout.is_new()? {
+            let mut start = seed().map_err(Error::Seed)?;
+            if !start.is_restored && !layout.asides(Reason::Damaged)?.is_empty() {
+                start.history_seen = Zxid::MAX;
+            }
+            layout = fresh::initialise(layout, &start)?;
+        }
+        let saved = Manifest::load(&layout)?;
+        let mut corrected = saved.clone();
+        recovery::check_strays(&layout, &saved, &layout.scratch())?;
+        let (recovered, state) = recovery::recover(&layout, &mut corrected, &layout.scratch())?;
+        Ok(Found { recovered, state, settings: settings.clone(), layout, saved, corrected })
+    }
+
+    /// Tidies up after the last run, and starts a segment.
+    pub fn resume(self) -> Result<(Storage, Recovered, State), Error> {
+        let Found { recovered, state, settings, layout, saved, corrected: mut manifest } = self;
+        let mut ballast = Ballast::released(&layout, settings.ballast_bytes)?;
+        let catalog = Catalog::new(layout, saved)?;
+        fresh::finish_moving_aside(&catalog)?;
+        // A crash can leave a spare that was being moved under a segment's name too.
+        spare::discard(&catalog.layout)?;
+
+        let segment = SegmentWriter::create(&catalog)?;
+        manifest.segments.retain(|segment| segment.records > 0);
+        manifest.segments.push(segment.info());
+        catalog
+            .update(|saved| *saved = Manifest { generation: saved.generation, aside: None, ..manifest })?;
+        catalog
+            .strays()?
+            .into_iter()
+            .chain(catalog.layout.leftovers())
+            .try_for_each(|it| files::remove(&it))?;
+        ballast.adjust(&catalog.layout, 0)?;
+        let storage = Storage {
+            ballast,
+            checkpointer: Checkpointer::default(),
+            scrubber: Scrubber::default(),
+            segment,
+            segment_bytes: settings.segment_bytes,
+            tip: Tip::open(&catalog.layout, recovered.disk)?,
+            group: Vec::new(),
+            group_bytes: 0,
+            end: recovered.last(),
+            noted: Zxid::ZERO,
+            failed: false,
+            catalog: Arc::new(catalog),
+        };
+        Ok((storage, recovered, state))
+    }
+}
+
+/// Locked directories whose history cannot be used. They stay as they are until there is a better one.
+pub struct Repair {
+    settings: Settings,
+    layout: Layout,
+    old: Option<Manifest>,
+    start: Start,
+}
+
+impl Repair {
+    pub fn begin(settings: &Settings) -> Result<Repair, Error> {
+        let layout = Layout::create(settings)?;
+        let old = match Manifest::load(&layout) {
+            Err(Error::Damaged { .. }) => None,
+            manifest => Some(manifest?),
+        };
+        let mut start = Start { history_seen: Zxid::MAX, ..Start::default() };
+        if let Some(old) = &old {
+            (start.cluster, start.accepted) = (old.cluster, old.accepted);
+        }
+        Ok(Repair { settings: settings.clone(), layout, old, start })
+    }
+
+    /// What will be left: an empty history with a new disk id. It keeps its cluster and its accepted
+    /// epoch unless both copies of the manifest are lost.
+    pub fn recovered(&self) -> Recovered {
+        let Start { disk, cluster, accepted, history_seen, is_restored, .. } = self.start;
+        let (base, batches, committed) = Default::default();
+        Recovered { disk, cluster, history_seen, is_restored, accepted, base, batches, committed }
+    }
+
+    /// Moves the history to a `damaged-*` directory, whose path it returns, and opens what is left.
+    pub fn set_aside(self) -> Result<(PathBuf, Storage), Error> {
+        let aside = fresh::replace(self.layout, self.old.as_ref(), &self.start, Reason::Damaged)?;
+        let (storage, ..) = Found::read(&self.settings, &mut || Ok(Start::default()))?.resume()?;
+        Ok((aside, storage))
+    }
+}

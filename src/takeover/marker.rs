@@ -1,0 +1,73 @@
+//! Notices when ZooKeeper's files and zabra's have parted ways.
+//!
+//! A file beside `version-2` says how far ZooKeeper's history reached when it was taken over. It is
+//! outside `zabra/`, so it outlasts the loss of zabra's own files.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use super::{Error, Files, if_present};
+use crate::model::Zxid;
+
+const MARKER: &str = "taken-over-by-zabra";
+
+/// ZooKeeper's files in a server's directories, and what is recorded of them.
+pub struct Marker {
+    path: PathBuf,
+    /// Where ZooKeeper's history ends now.
+    last: Zxid,
+    recorded: Option<Zxid>,
+}
+
+impl Marker {
+    /// `None` if ZooKeeper has left no write here.
+    pub fn read(data_dir: &Path, log_dir: &Path) -> Result<Option<Marker>, Error> {
+        let last = Files::list(&data_dir.join("version-2"), &log_dir.join("version-2"))?.last_zxid()?;
+        let path = data_dir.join(MARKER);
+        let text = if_present(&path, fs::read_to_string(&path))?;
+        let recorded = text.and_then(|text| text.trim().parse().ok());
+        Ok((last > Zxid::ZERO).then_some(Marker { path, last, recorded }))
+    }
+
+    /// For a server with no data of its own. Files that were taken over before lack all that zabra
+    /// has written since.
+    pub fn check_importable(&self) -> Result<(), Error> {
+        if self.recorded == Some(self.last) {
+            return Err(Error::AlreadyTakenOver { marker: self.path.clone(), last: self.last });
+        }
+        Ok(())
+    }
+
+    /// For a server whose own data began with the state at `began_at`.
+    pub fn check_unchanged(&self, began_at: Zxid) -> Result<(), Error> {
+        let then = self.recorded.unwrap_or(began_at.min(self.last));
+        if self.last == then { Ok(()) } else { Err(Error::RanSince { then, now: self.last }) }
+    }
+
+    /// Before an import, so that a crash just after it leaves no record of older files.
+    pub fn erase(&self) -> Result<(), Error> {
+        let removed = fs::remove_file(&self.path).and_then(|()| self.sync_directory());
+        if_present(&self.path, removed).map(drop)
+    }
+
+    pub fn record(&self) -> Result<(), Error> {
+        if self.recorded.is_some() {
+            return Ok(());
+        }
+        let write = |mut file: File| {
+            file.write_all(format!("{}\n", self.last).as_bytes())?;
+            file.sync_all()?;
+            self.sync_directory()
+        };
+        File::create(&self.path)
+            .and_then(write)
+            .map_err(|cause| Error::Unwritable { path: self.path.clone(), cause })
+    }
+
+    fn sync_directory(&self) -> std::io::Result<()> {
+        File::open(self.path.with_file_name("."))?.sync_all()
+    }
+}

@@ -1,0 +1,80 @@
+//! Peers whose history cannot be reconciled with this server's. Neither side follows or counts the
+//! other, so both keep their files.
+
+use std::fmt;
+
+use super::{Allegiance, Vote, core::Core};
+use crate::model::{ClusterId, ServerId, Zxid};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    OtherCluster(ClusterId),
+    /// Each holds committed writes that the other lacks. It may show from only one side, which
+    /// then tells the other.
+    Fork {
+        is_seen_here: bool,
+    },
+    /// Its cluster was founded on this zxid, without the state that this server was given.
+    FoundedOnOlder(Zxid),
+}
+
+impl Core {
+    pub fn conflict_with(&self, vote: &Vote) -> Option<Conflict> {
+        if let (Some(ours), Allegiance::Bound(theirs)) = (self.cluster, vote.allegiance)
+            && ours != theirs
+        {
+            Some(Conflict::OtherCluster(theirs))
+        } else if self.log.forks_from(&vote.history, vote.accepted) {
+            Some(Conflict::Fork { is_seen_here: true })
+        } else if vote.forked.contains(&self.disk) {
+            Some(Conflict::Fork { is_seen_here: false })
+        } else {
+            let founded_on = vote.history.cluster.map(|_| vote.history.founded_on);
+            founded_on.filter(|&zxid| self.has_more_than(zxid)).map(Conflict::FoundedOnOlder)
+        }
+    }
+
+    /// Whether this server holds restored or imported state that a cluster founded on `zxid` lacks.
+    fn has_more_than(&self, zxid: Zxid) -> bool {
+        let ours = self.log.committed();
+        // One ZooKeeper server may have logged a few proposals that never reached a majority.
+        let is_uncommitted_tail = !self.is_restored && zxid > Zxid::ZERO && zxid.epoch() == ours.epoch();
+        self.log.settled_membership().is_none() && ours > zxid && !is_uncommitted_tail
+    }
+
+    /// The servers of other histories, if they are enough that this one must not serve: a majority
+    /// of its `server.N` lines, or as many as it sees of its own.
+    pub fn outnumbered_by(&self) -> Option<Vec<ServerId>> {
+        let (cluster, lines) = (self.cluster?, &self.settings.seed_roster);
+        self.peers.rivals().next()?;
+        let listed = self.peers.rivals().filter(|(id, _)| lines.contains_key(id)).count();
+        let present = self.peers.rivals().filter(|(_, rival)| !self.has_timed_out(rival.heard_at)).count();
+        let allies = self.peers.all().filter(|(_, vote)| vote.allegiance.cluster() == Some(cluster)).count();
+        (listed > lines.len() / 2 || present > allies)
+            .then(|| self.peers.rivals().map(|(id, _)| id).collect())
+    }
+}
+
+/// Continues a sentence that begins with the peer's name.
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Conflict::OtherCluster(cluster) => write!(
+                f,
+                "it belongs to cluster {cluster}, and this server to another; correct the server.N line or \
+                 the dataDir that is wrong"
+            ),
+            Conflict::Fork { .. } => write!(
+                f,
+                "its history has forked from this server's, as happens when an old copy of a data directory \
+                 is put back; each keeps its files; see \"A forked history\" in the operations manual"
+            ),
+            Conflict::FoundedOnOlder(zxid) => write!(
+                f,
+                "its cluster was founded at zxid {zxid}, without the newer data that this server restored or \
+                 imported; stop that cluster's servers and move their zabra/ directories away, or move this \
+                 server's away to join them"
+            ),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! When servers that have no cluster may found one.
+//!
+//! An empty server cannot tell a first start from a lost disk. Only its peers can, so it waits until
+//! it has heard from every voter, and remembers any sign that a history exists.
+
+use super::{Allegiance, Standstill, Vote, core::Core};
+use crate::model::{Epoch, ServerId, Zxid};
+
+/// What keeps this server from standing as the founder of a cluster on its own state.
+pub(super) fn obstacle(core: &Core) -> Option<Standstill> {
+    let last = core.log.last();
+    let has_history = |&(peer, vote): &(ServerId, &Vote)| match vote.allegiance {
+        Allegiance::Bound(_) => true,
+        Allegiance::Unfounded if vote.history.last <= last => false,
+        // It has more than we do, and will stand itself if it can.
+        _ => core.membership().is_voter(peer, vote.disk),
+    };
+    let rivals = core.peers.rivals().filter(|(_, rival)| !core.has_timed_out(rival.heard_at));
+    let with_history = core.peers.all().filter(has_history).map(|(id, _)| id).chain(rivals.map(|(id, _)| id));
+
+    let witnesses = core.peers.all().map(|(id, vote)| (id, vote.history_seen));
+    let witnesses = witnesses.chain([(core.id(), core.history_seen)]).filter(|&(_, seen)| seen > last);
+
+    Standstill::if_any(Standstill::HistoryElsewhere, with_history)
+        .or_else(|| Standstill::if_any(Standstill::HistoryRemembered, witnesses.map(|(id, _)| id)))
+        .or_else(|| Standstill::if_any(Standstill::HandshakeFailed, core.peers.unverified()))
+        .or_else(|| Standstill::if_any(Standstill::Starting, core.peers.mute()))
+}
+
+/// The voters that the founding has yet to hear from, and may not do without.
+pub(super) fn absentees(core: &Core) -> Option<Standstill> {
+    let is_absent = |&id: &ServerId| id != core.id() && core.peers.reachable(id).is_none();
+    let absent = core.membership().voters().filter(is_absent);
+    Standstill::if_any(Standstill::FoundersAbsent, absent).filter(|_| !majority_suffices(core))
+}
+
+/// The operator has vouched for the state, or a majority of ZooKeeper's members have their files,
+/// and so every write that it committed.
+fn majority_suffices(core: &Core) -> bool {
+    let has_state = |peer| core.peers.vote(peer).filter(|vote| vote.history.last > Zxid::ZERO);
+    core.settings.bootstrap
+        || core.peers.all().any(|(_, vote)| vote.bootstrap)
+        || core.is_restored
+        || (core.log.last() > Zxid::ZERO && core.is_quorum_with(|peer| Some(has_state(peer)?.disk)))
+}
+
+/// How far a history is known to reach, given this vote. It changes seldom, since it is saved.
+pub(super) fn history_shown_by(core: &Core, vote: &Vote) -> Zxid {
+    match vote.allegiance {
+        Allegiance::Bound(_) => Zxid::new(vote.history.last.epoch().max(Epoch(1)), 0),
+        // Between two imported states, the difference may be proposals that never committed.
+        Allegiance::Unfounded if core.log.last() == Zxid::ZERO => vote.history.last,
+        _ => Zxid::ZERO,
+    }
+}
