@@ -12,8 +12,9 @@ use std::{
 
 use crate::{
     model::{ServerId, Zxid},
-    replica::{Effect, StorageTask},
-    zab::{Body, DiskTask, Downstream, Message, Ticket, Upstream},
+    replica::Effect,
+    snapshot::StorageTask,
+    zab::{Body, DiskTask, Downstream, Message, TaskId, Upstream},
 };
 
 const MARKER: &[u8] = b"crash-here";
@@ -77,7 +78,7 @@ pub struct Trap {
     point: Option<Point>,
     is_leading: bool,
     /// The batch with the marker, or for [`Point::Sync`] the epoch's first.
-    batch: Option<(Zxid, Ticket)>,
+    batch: Option<(Zxid, TaskId)>,
     /// Whether the leader has logged it, and whether the follower has. Either can come first.
     is_stored: bool,
     is_acked: bool,
@@ -92,8 +93,8 @@ impl Trap {
         Trap { point: point(), ..Trap::default() }
     }
 
-    pub fn on_stored(&mut self, stored: Ticket) {
-        self.is_stored |= self.batch.is_some_and(|(_, ticket)| stored >= ticket);
+    pub fn on_stored(&mut self, stored: TaskId) {
+        self.is_stored |= self.batch.is_some_and(|(_, task_id)| stored >= task_id);
         match self.point {
             Some(point @ Point::LoggedByLeader) if self.is_stored => crash(point),
             Some(point @ Point::LoggedByOneFollower) if self.is_stored && self.is_acked => crash(point),
@@ -136,7 +137,7 @@ impl Trap {
             Effect::RoleChanged(transition) => {
                 self.is_leading = transition.role == crate::model::Role::Leading
             }
-            Effect::Store(Some(ticket), StorageTask::Log(DiskTask::Append(batch))) if self.is_leading => {
+            Effect::Store(Some(task_id), StorageTask::Log(DiskTask::Append(batch))) if self.is_leading => {
                 let is_target = match &batch.body {
                     Body::Writes(writes) => writes.framed.windows(MARKER.len()).any(|bytes| bytes == MARKER),
                     Body::Membership(_) => point == Point::Sync,
@@ -145,7 +146,7 @@ impl Trap {
                     std::thread::sleep(std::time::Duration::from_secs(3));
                     return true;
                 }
-                self.batch = self.batch.or(is_target.then_some((batch.last(), *ticket)));
+                self.batch = self.batch.or(is_target.then_some((batch.last(), *task_id)));
             }
             Effect::Output { .. } => return self.batch.is_none(),
             Effect::Send { to, message: Message::ToFollower(_, message) } if self.batch.is_some() => {

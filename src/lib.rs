@@ -24,7 +24,13 @@ pub mod config;
 mod crash;
 
 #[cfg(feature = "server")]
+mod frame;
+
+#[cfg(feature = "server")]
 pub mod jute;
+
+#[cfg(feature = "server")]
+pub mod limits;
 
 #[cfg(feature = "server")]
 pub mod node;
@@ -37,6 +43,9 @@ pub mod replica;
 
 #[cfg(feature = "server")]
 pub mod server;
+
+#[cfg(feature = "server")]
+pub mod snapshot;
 
 #[cfg(feature = "server")]
 pub mod state;

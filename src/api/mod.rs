@@ -11,12 +11,12 @@ pub mod zookeeper;
 
 use std::{net::SocketAddr, sync::Arc, time::SystemTime};
 
-use crate::{config::Config, node::Node, state::Caller};
+use crate::{config::Config, node::Handle, state::Caller};
 
 /// What the front ends of one server share. It is cheap to clone.
 #[derive(Clone)]
 pub struct Context {
-    pub node: Node,
+    pub node: Handle,
     pub config: Arc<Config>,
     pub zookeeper_clients: Arc<zookeeper::Clients>,
     pub word_baseline: Arc<words::Baseline>,
@@ -24,7 +24,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(node: Node, config: Arc<Config>) -> Context {
+    pub fn new(node: Handle, config: Arc<Config>) -> Context {
         Context {
             node,
             config,

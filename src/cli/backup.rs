@@ -11,7 +11,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 
 use super::{Failure, Remote, Result, output, signals::Signals};
-use crate::storage::snapshot;
+use crate::snapshot;
 
 #[derive(clap::Args)]
 pub(super) struct Backup {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use jiff::{Span, SpanRelativeTo};
 
 use super::{Failure, Result};
-use crate::{config::VALUE_CEILING_BYTES, model::Error};
+use crate::{limits::VALUE_CEILING_BYTES, model::Error};
 
 #[derive(clap::Args)]
 pub(super) struct Value {

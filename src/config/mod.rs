@@ -28,11 +28,12 @@ pub use security::{ClientAuth, Secret, TlsFiles, is_loopback};
 pub use settings::Settings;
 use value::{OrUnset, Size};
 
-use crate::model::{Member, Roster, ServerId};
+use crate::{
+    limits::VALUE_CEILING_BYTES,
+    model::{Member, Roster, ServerId},
+};
 
 const MIB: usize = 1 << 20;
-/// The most that `maxValueBytes` can be.
-pub const VALUE_CEILING_BYTES: usize = 64 * MIB;
 
 /// Why a server cannot start with these settings, in one line.
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,7 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{Node, clients::Client, handle::Input};
+use super::{Handle, clients::Client, handle::Input};
 use crate::{
     model::{Error, Zxid},
     replica::{Call, ConnectionId, Output, Reply, Request, Subscription},
@@ -31,7 +31,7 @@ const LEAST_SHARE_REQUESTS: usize = 32;
 /// watches, but not its session.
 pub struct Connection {
     id: ConnectionId,
-    node: Node,
+    node: Handle,
     outputs: mpsc::UnboundedReceiver<Delivery>,
     traffic: Arc<Traffic>,
     /// Oldest first, as replies come.
@@ -73,7 +73,7 @@ pub struct Traffic {
 }
 
 impl Connection {
-    pub(super) fn open(node: Node, id: ConnectionId, caller: Caller) -> Connection {
+    pub(super) fn open(node: Handle, id: ConnectionId, caller: Caller) -> Connection {
         let (sender, outputs) = mpsc::unbounded_channel();
         let traffic = Arc::<Traffic>::default();
         node.send(Input::Open { id, caller, client: Client { outputs: sender, traffic: traffic.clone() } });
@@ -168,7 +168,7 @@ impl Connection {
     pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Output>> {
         self.traffic.sending_bytes.store(0, Relaxed);
         let Some(Delivery { outputs, event_bytes }) = ready!(self.outputs.poll_recv(cx)) else {
-            return Poll::Ready(vec![Output::Closed(Node::stopped())]);
+            return Poll::Ready(vec![Output::Closed(Handle::stopped())]);
         };
         self.is_closed |= matches!(outputs.last(), Some(Output::Closed(_)));
         self.traffic.sending_bytes.store(event_bytes, Relaxed);

@@ -10,11 +10,11 @@ use std::{
 
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::{Error, Node, handle::Input};
+use super::{Error, Handle, handle::Input};
 use crate::{
-    replica::StorageTask,
+    snapshot::StorageTask,
     storage::{self, Repair, Storage, Usage},
-    zab::Ticket,
+    zab::TaskId,
 };
 
 /// The disk is measured this often, and whenever the log has grown by this much.
@@ -27,17 +27,17 @@ pub(super) enum Directory {
 }
 
 pub(super) enum Report {
-    Stored(Ticket),
+    Stored(TaskId),
     Usage(Usage),
     /// The thread has ended, and [`Disk::close`] says why.
     Failed,
 }
 
-/// The tasks from one flush, and the last of their tickets.
+/// The tasks from one flush, and the last of their task ids.
 #[derive(Default)]
 pub(super) struct Work {
     pub tasks: Vec<StorageTask>,
-    pub ticket: Option<Ticket>,
+    pub task_id: Option<TaskId>,
 }
 
 pub(super) struct Disk {
@@ -46,7 +46,7 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    pub fn start(directory: Directory, node: Node) -> Disk {
+    pub fn start(directory: Directory, node: Handle) -> Disk {
         let (work, queue) = mpsc::channel();
         let thread = spawn_blocking(move || {
             run(directory, &queue, &node).inspect_err(|_| node.send(Input::Disk(Report::Failed)))
@@ -68,7 +68,7 @@ impl Disk {
     }
 }
 
-fn run(directory: Directory, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
+fn run(directory: Directory, queue: &mpsc::Receiver<Work>, node: &Handle) -> Result<(), storage::Error> {
     match directory {
         Directory::Open(storage) => serve(*storage, queue, node),
         Directory::Damaged(repair) => await_history(*repair, queue, node),
@@ -77,24 +77,24 @@ fn run(directory: Directory, queue: &mpsc::Receiver<Work>, node: &Node) -> Resul
 
 /// Leaves damaged files alone until a leader sends a history. The promises before that can wait in
 /// memory: they are made on a disk id that has no seat, and that a crash would end.
-fn await_history(repair: Repair, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
+fn await_history(repair: Repair, queue: &mpsc::Receiver<Work>, node: &Handle) -> Result<(), storage::Error> {
     let mut held = Vec::new();
-    for Work { tasks, ticket } in queue {
+    for Work { tasks, task_id } in queue {
         let is_offered = tasks.iter().any(StorageTask::adds_history);
         held.extend(tasks.into_iter().filter(|task| !matches!(task, StorageTask::Scrub(_))));
         if is_offered {
             let (aside, mut storage) = repair.set_aside()?;
             tracing::warn!("the files are now in {}, and this server is catching up", aside.display());
             storage.perform(held)?;
-            ticket.into_iter().for_each(|ticket| node.send(Input::Disk(Report::Stored(ticket))));
+            task_id.into_iter().for_each(|task_id| node.send(Input::Disk(Report::Stored(task_id))));
             return serve(storage, queue, node);
         }
-        ticket.into_iter().for_each(|ticket| node.send(Input::Disk(Report::Stored(ticket))));
+        task_id.into_iter().for_each(|task_id| node.send(Input::Disk(Report::Stored(task_id))));
     }
     Ok(())
 }
 
-fn serve(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Node) -> Result<(), storage::Error> {
+fn serve(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Handle) -> Result<(), storage::Error> {
     let (mut usage_due, mut unmeasured_bytes) = (Instant::now(), 0);
     loop {
         if Instant::now() >= usage_due || unmeasured_bytes >= USAGE_BYTES {
@@ -109,19 +109,19 @@ fn serve(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Node) -> Res
         };
         for more in queue.try_iter() {
             work.tasks.extend(more.tasks);
-            work.ticket = more.ticket.or(work.ticket);
+            work.task_id = more.task_id.or(work.task_id);
         }
         unmeasured_bytes += work.tasks.iter().map(StorageTask::log_bytes).sum::<u64>();
         let started = Instant::now();
         storage.perform(work.tasks)?;
-        if let Some(ticket) = work.ticket {
-            node.send(Input::Disk(Report::Stored(ticket)));
+        if let Some(task_id) = work.task_id {
+            node.send(Input::Disk(Report::Stored(task_id)));
             node.metrics().sync_latency.record(started.elapsed(), 1);
         }
     }
 }
 
-fn report_usage(storage: &Storage, node: &Node) {
+fn report_usage(storage: &Storage, node: &Handle) {
     let (usage, metrics) = (storage.usage(), node.metrics());
     metrics.data_dir_bytes.store(usage.data_bytes, Relaxed);
     metrics.log_dir_bytes.store(usage.log_bytes, Relaxed);

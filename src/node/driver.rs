@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Election, Error, Inspection, Node,
+    Election, Error, Handle, Inspection,
     clients::Clients,
     connection::Delivery,
     disk::{Disk, Report, Work},
@@ -38,7 +38,7 @@ const REASON_DELAY: Duration = Duration::from_millis(500);
 /// What outlasts one life of the replica.
 pub(super) struct Surroundings {
     pub config: Arc<Config>,
-    pub node: Node,
+    pub node: Handle,
     pub queue: mpsc::UnboundedReceiver<Input>,
     pub network: Network,
     pub status: watch::Sender<Status>,
@@ -104,7 +104,7 @@ impl<'a> Driver<'a> {
         self.around.status.send_modify(|status| status.ready = false);
         drop(self.clients);
         let closed = self.disk.close().await;
-        // A next life numbers its tickets afresh, so no report may be left for it to find.
+        // A next life numbers its task ids afresh, so no report may be left for it to find.
         while self.around.queue.try_recv().map(|input| inputs.push(input)).is_ok() {}
         let others = inputs.into_iter().filter(|input| !matches!(input, Input::Disk(_)));
         others.for_each(|input| self.around.node.send(input));
@@ -158,10 +158,10 @@ impl<'a> Driver<'a> {
             }
             Input::TransferLeadership(successor) => self.replica.transfer_leadership(successor),
             Input::Peer(event) => self.take_from_peer(event),
-            Input::Disk(Report::Stored(ticket)) => {
+            Input::Disk(Report::Stored(task_id)) => {
                 #[cfg(debug_assertions)]
-                self.trap.on_stored(ticket);
-                self.replica.stored(ticket);
+                self.trap.on_stored(task_id);
+                self.replica.stored(task_id);
             }
             Input::Disk(Report::Usage(usage)) => {
                 // Only a snapshot frees room, so the room for one is not there to be spent.
@@ -206,9 +206,9 @@ impl<'a> Driver<'a> {
                 Effect::SendSnapshot { to, stream, image } => {
                     self.around.network.send_snapshot(to, stream, image)
                 }
-                Effect::Store(ticket, task) => {
+                Effect::Store(task_id, task) => {
                     work.tasks.push(task);
-                    work.ticket = ticket.or(work.ticket);
+                    work.task_id = task_id.or(work.task_id);
                 }
                 Effect::Output { to, outputs, event_bytes } => {
                     if !self.clients.deliver(to, Delivery { outputs, event_bytes }) {

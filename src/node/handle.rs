@@ -15,13 +15,14 @@ use super::{Connection, Metrics, clients::Client, disk};
 use crate::{
     model::{Error, Role, ServerId, Status},
     peer,
-    replica::{ConnectionId, ConnectionReport, Image, Request},
+    replica::{ConnectionId, ConnectionReport, Request},
+    snapshot::Image,
     state::Caller,
 };
 
 /// A running server. It is cheap to clone.
 #[derive(Clone)]
-pub struct Node(pub(super) Arc<Shared>);
+pub struct Handle(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     pub inputs: mpsc::UnboundedSender<Input>,
@@ -69,7 +70,7 @@ pub struct Election {
     pub reason: String,
 }
 
-impl Node {
+impl Handle {
     pub fn connect(&self, caller: Caller) -> Connection {
         Connection::open(self.clone(), ConnectionId(self.0.next_connection.fetch_add(1, Relaxed)), caller)
     }
@@ -91,11 +92,11 @@ impl Node {
     pub async fn inspect(&self) -> Result<Inspection, Error> {
         let (reply, inspection) = oneshot::channel();
         self.send(Input::Inspect(reply));
-        inspection.await.map_err(|_| Node::stopped())
+        inspection.await.map_err(|_| Handle::stopped())
     }
 
     /// Asks the leader to hand over to `successor`, or to its most advanced follower. Watch
-    /// [`Node::status`] for the result.
+    /// [`Handle::status`] for the result.
     pub fn transfer_leadership(&self, successor: Option<ServerId>) {
         self.send(Input::TransferLeadership(successor));
     }

@@ -14,7 +14,7 @@ mod recovery;
 use std::{io, path::PathBuf, sync::Arc};
 
 pub use connection::{Connection, Traffic};
-pub use handle::{Election, Inspection, Node};
+pub use handle::{Election, Handle, Inspection};
 pub use metrics::{Latency, Metrics};
 pub use recovery::check;
 use tokio::{
@@ -59,12 +59,12 @@ pub enum Error {
 
 /// The life of a server that has started.
 pub struct Running {
-    node: Node,
+    node: Handle,
     task: JoinHandle<Result<(), Error>>,
 }
 
 /// Opens the data directory, applies what is known to be committed, and looks for a leader.
-pub async fn start(config: Arc<Config>) -> Result<(Node, Running), Error> {
+pub async fn start(config: Arc<Config>) -> Result<(Handle, Running), Error> {
     let (inputs, queue) = mpsc::unbounded_channel();
     let reporter = inputs.clone();
     let report = move |event| drop(reporter.send(Input::Peer(event)));
@@ -72,7 +72,7 @@ pub async fn start(config: Arc<Config>) -> Result<(Node, Running), Error> {
 
     let life = recovery::open(config.clone()).await?;
     let (status, elections) = (watch::Sender::new(life.replica.status()), watch::Sender::default());
-    let node = Node(Arc::new(Shared {
+    let node = Handle(Arc::new(Shared {
         inputs,
         status: status.subscribe(),
         elections: elections.subscribe(),

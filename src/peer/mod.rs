@@ -26,9 +26,10 @@ use tokio::{
 
 use self::proto::Frame;
 use crate::{
-    config::{Config, VALUE_CEILING_BYTES},
+    config::Config,
+    limits::{VALUE_CEILING_BYTES, max_write_bytes},
     model::ServerId,
-    replica::{Image, max_write_bytes},
+    snapshot::Image,
     tls,
     zab::{BATCH_BYTES, Message, StreamId},
 };

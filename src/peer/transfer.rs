@@ -17,7 +17,11 @@ use super::{
     Context, Event, Failure, PATIENCE, dial,
     proto::{Frame, Lane, frame::Body},
 };
-use crate::{model::ServerId, replica::Image, storage::snapshot, zab::StreamId};
+use crate::{
+    model::ServerId,
+    snapshot::{self, Image},
+    zab::StreamId,
+};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_QUEUED: usize = 4;

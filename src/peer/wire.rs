@@ -1,10 +1,10 @@
 //! Between the protocol's messages and their protobuf form.
 
-use super::proto::{self, Frame, frame::Body, history, membership::Seat, vote};
+use super::proto::{self, Frame, frame::Body, log_outline, membership::Seat, vote};
 use crate::{
     model::{ClusterId, Epoch, Member, MemberRole, Role, ServerId, Zxid},
     zab::{
-        self, Allegiance, Batch, Candidate, DiskId, Downstream, EpochStart, History, Membership, Message,
+        self, Batch, Binding, Candidate, DiskId, Downstream, EpochStart, LogOutline, Membership, Message,
         Payloads, Seats, StreamId, Upstream, Vote,
     },
 };
@@ -109,8 +109,8 @@ fn encode_vote(from: ServerId, vote: Vote) -> proto::Vote {
         candidate,
         established: vote.established,
         disk: vote.disk.0,
-        cluster: vote.allegiance.cluster().map(|cluster| cluster.0),
-        bound: matches!(vote.allegiance, Allegiance::Bound(_)),
+        cluster: vote.binding.cluster().map(|cluster| cluster.0),
+        bound: matches!(vote.binding, Binding::Bound(_)),
         accepted_epoch: vote.accepted.0,
         history: Some(encode_history(vote.history)),
         history_seen: vote.history_seen.0,
@@ -118,7 +118,7 @@ fn encode_vote(from: ServerId, vote: Vote) -> proto::Vote {
         forked: vote.forked.iter().map(|disk| disk.0).collect(),
         hears: vote.hears.iter().map(|id| id.0).collect(),
         rules: vote.rules,
-        bulletin: vote.bulletin,
+        gossip: vote.gossip,
     }
 }
 
@@ -129,10 +129,10 @@ fn decode_vote(vote: proto::Vote) -> Option<Vote> {
         vote::State::Leading => Role::Leading,
         vote::State::Observing => Role::Observing,
     };
-    let allegiance = match vote.cluster.map(ClusterId) {
-        None => Allegiance::Unfounded,
-        Some(cluster) if vote.bound => Allegiance::Bound(cluster),
-        Some(cluster) => Allegiance::Tentative(cluster),
+    let binding = match vote.cluster.map(ClusterId) {
+        None => Binding::Unfounded,
+        Some(cluster) if vote.bound => Binding::Bound(cluster),
+        Some(cluster) => Binding::Tentative(cluster),
     };
     Some(Vote {
         role,
@@ -144,7 +144,7 @@ fn decode_vote(vote: proto::Vote) -> Option<Vote> {
         }),
         established: vote.established,
         disk: DiskId(vote.disk),
-        allegiance,
+        binding,
         accepted: Epoch(vote.accepted_epoch),
         history: decode_history(vote.history?),
         history_seen: Zxid(vote.history_seen),
@@ -152,14 +152,17 @@ fn decode_vote(vote: proto::Vote) -> Option<Vote> {
         forked: vote.forked.into_iter().map(DiskId).collect(),
         hears: vote.hears.into_iter().map(ServerId).collect(),
         rules: vote.rules,
-        bulletin: vote.bulletin,
+        gossip: vote.gossip,
     })
 }
 
-fn encode_history(history: History) -> proto::History {
-    let start =
-        |EpochStart { epoch, prev, time_ms }| history::EpochStart { epoch: epoch.0, prev: prev.0, time_ms };
-    proto::History {
+fn encode_history(history: LogOutline) -> proto::LogOutline {
+    let start = |EpochStart { epoch, prev, time_ms }| log_outline::EpochStart {
+        epoch: epoch.0,
+        prev: prev.0,
+        time_ms,
+    };
+    proto::LogOutline {
         cluster: history.cluster.map(|cluster| cluster.0),
         founded_on: history.founded_on.0,
         committed: history.committed.0,
@@ -168,13 +171,13 @@ fn encode_history(history: History) -> proto::History {
     }
 }
 
-fn decode_history(history: proto::History) -> History {
-    let start = |history::EpochStart { epoch, prev, time_ms }| EpochStart {
+fn decode_history(history: proto::LogOutline) -> LogOutline {
+    let start = |log_outline::EpochStart { epoch, prev, time_ms }| EpochStart {
         epoch: Epoch(epoch),
         prev: Zxid(prev),
         time_ms,
     };
-    History {
+    LogOutline {
         cluster: history.cluster.map(ClusterId),
         founded_on: Zxid(history.founded_on),
         committed: Zxid(history.committed),
@@ -279,7 +282,7 @@ mod tests {
         let roster = [(ServerId(1), "a:1:2;b:3".parse().unwrap()), (SENDER, "c:4:observer".parse().unwrap())];
         let mut membership = Membership::founding(ClusterId(5), roster.into(), 1);
         membership.outgoing = Some([(SENDER, Some(DiskId(6)))].into());
-        let history = History {
+        let history = LogOutline {
             cluster: Some(ClusterId(5)),
             founded_on: Zxid(1),
             committed: Zxid(2),
@@ -292,7 +295,7 @@ mod tests {
             candidate: Some(Candidate { zxid: Zxid(1 << 32 | 5), favoured: true, id: ServerId(1) }),
             established: true,
             disk: DiskId(6),
-            allegiance: Allegiance::Tentative(ClusterId(5)),
+            binding: Binding::Tentative(ClusterId(5)),
             accepted: Epoch(7),
             history: history.clone(),
             history_seen: Zxid(8),
@@ -300,7 +303,7 @@ mod tests {
             forked: vec![DiskId(9)],
             hears: vec![ServerId(1)],
             rules: 1,
-            bulletin: Bytes::from_static(b"news"),
+            gossip: Bytes::from_static(b"news"),
         };
         let up = [
             Upstream::FollowerInfo { accepted: Epoch(1), disk: DiskId(2) },

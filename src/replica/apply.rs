@@ -3,48 +3,20 @@
 use super::{Audit, ConnectionId, Effect, Halt, History, Image, Replica, Reply, StorageTask};
 use crate::{
     model::{Error, SessionId, Zxid},
-    state::{Attachment, Change, Command, Outcome, State, Txn},
-    zab::{Base, Batch, Body},
+    state::{Attachment, Change, Command, Outcome, Txn},
+    zab::Batch,
 };
-
-/// Applies a batch with no clients to tell, exactly as a running server would, and adds what it
-/// changed to `changes`.
-pub fn replay(image: &mut Image, batch: &Batch, changes: &mut Vec<Change>) {
-    for (zxid, txn) in decode(batch) {
-        if txn.origin.is_none_or(|origin| image.state.admit(origin)) {
-            let _ = image.state.apply(zxid, batch.time_ms, txn, changes);
-        }
-    }
-    finish(&mut image.state, &mut image.base, batch, changes);
-}
-
-/// A payload that does not decode is passed over, on every server alike.
-fn decode(batch: &Batch) -> impl Iterator<Item = (Zxid, Txn)> {
-    let payloads = match &batch.body {
-        Body::Writes(payloads) => Some(payloads.iter()),
-        Body::Membership(_) => None,
-    };
-    let numbered = (batch.first.0..=batch.last().0).zip(payloads.into_iter().flatten());
-    numbered.filter_map(|(zxid, payload)| Some((Zxid(zxid), postcard::from_bytes(payload).ok()?)))
-}
-
-fn finish(state: &mut State, base: &mut Base, batch: &Batch, changes: &mut Vec<Change>) {
-    base.advance(batch);
-    // The founding gives the state its roster. From then on the membership follows the state.
-    if let Body::Membership(membership) = &batch.body
-        && state.roster().is_empty()
-    {
-        state.adopt_roster(batch.first, batch.time_ms, membership.roster.clone(), changes);
-    }
-}
 
 impl Replica {
     pub(super) fn apply(&mut self, batch: &Batch) {
         let mut changes = Vec::new();
-        for (zxid, txn) in decode(batch) {
+        for (zxid, txn) in crate::snapshot::writes_in(batch) {
             self.apply_one(zxid, batch.time_ms, txn, &mut changes);
         }
-        finish(&mut self.state, &mut self.applied, batch, &mut changes);
+        let mut image =
+            Image { base: std::mem::take(&mut self.applied), state: std::mem::take(&mut self.state) };
+        image.finish(batch, &mut changes);
+        (self.applied, self.state) = (image.base, image.state);
         self.publish(&mut changes);
         self.check_rules();
         self.audit.record(self.applied.zxid, self.state.digest());

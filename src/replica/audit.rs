@@ -16,7 +16,7 @@ use crate::model::{Error, ServerId, Zxid};
 const DIGESTS_KEPT: usize = 8192;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Bulletin {
+pub(super) struct Gossip {
     pub version: String,
     pub disk_is_low: bool,
     applied: Zxid,
@@ -64,9 +64,9 @@ impl Audit {
         })
     }
 
-    fn compare(&mut self, peer: ServerId, bulletin: &Bulletin) {
+    fn compare(&mut self, peer: ServerId, gossip: &Gossip) {
         let comparison = self.peers.entry(peer).or_default();
-        let (zxid, theirs) = *comparison.pending.get_or_insert((bulletin.applied, bulletin.digest));
+        let (zxid, theirs) = *comparison.pending.get_or_insert((gossip.applied, gossip.digest));
         if self.digests.back().is_some_and(|&(newest, _)| newest >= zxid) {
             comparison.pending = None;
         }
@@ -84,46 +84,42 @@ impl Audit {
 }
 
 impl Replica {
-    pub(super) fn bulletin_of(&self, peer: ServerId) -> Option<Bulletin> {
-        postcard::from_bytes(&self.zab.last_word(peer)?.bulletin).ok()
+    pub(super) fn gossip_of(&self, peer: ServerId) -> Option<Gossip> {
+        postcard::from_bytes(&self.zab.latest_vote(peer)?.gossip).ok()
     }
 
-    pub(super) fn exchange_bulletins(&mut self) {
+    pub(super) fn exchange_gossips(&mut self) {
         let in_our_cluster = |&id: &ServerId| {
-            self.zab.last_word(id).is_some_and(|vote| vote.allegiance.cluster() == self.zab.cluster())
+            self.zab.latest_vote(id).is_some_and(|vote| vote.binding.cluster() == self.zab.cluster())
         };
         let peers = self.zab.membership().roster.keys().copied().filter(in_our_cluster);
-        let bulletins: BTreeMap<_, _> = peers.filter_map(|id| Some((id, self.bulletin_of(id)?))).collect();
+        let gossips: BTreeMap<_, _> = peers.filter_map(|id| Some((id, self.gossip_of(id)?))).collect();
 
-        self.audit.peers.retain(|id, _| bulletins.contains_key(id));
-        for (&peer, bulletin) in &bulletins {
-            self.audit.compare(peer, bulletin);
+        self.audit.peers.retain(|id, _| gossips.contains_key(id));
+        for (&peer, gossip) in &gossips {
+            self.audit.compare(peer, gossip);
         }
-        if self.is_outvoted(&bulletins) {
+        if self.is_outvoted(&gossips) {
             self.halt(Halt::Diverged);
         }
         self.judge_against_leader();
-        let is_low = |id| bulletins.get(&id).is_some_and(|bulletin: &Bulletin| bulletin.disk_is_low);
+        let is_low = |id| gossips.get(&id).is_some_and(|gossip: &Gossip| gossip.disk_is_low);
         self.audit.a_disk_is_low = self.disk_is_low || self.zab.membership().voters().any(is_low);
 
-        let bulletin = Bulletin {
+        let gossip = Gossip {
             version: env!("CARGO_PKG_VERSION").into(),
             disk_is_low: self.disk_is_low,
             applied: self.applied_zxid(),
             digest: self.state.digest(),
-            agrees_with: bulletins
-                .keys()
-                .copied()
-                .filter(|&id| self.audit.matches(id) == Some(true))
-                .collect(),
+            agrees_with: gossips.keys().copied().filter(|&id| self.audit.matches(id) == Some(true)).collect(),
         };
-        self.zab.set_bulletin(postcard::to_stdvec(&bulletin).expect("a bulletin always encodes").into());
+        self.zab.set_gossip(postcard::to_stdvec(&gossip).expect("a gossip always encodes").into());
     }
 
     fn judge_against_leader(&mut self) {
         let agreeing = |id| match self.audit.matches(id) {
             _ if id == self.settings.zab.id => Some(self.zab.disk()),
-            matches => self.zab.last_word(id).filter(|_| matches == Some(true)).map(|vote| vote.disk),
+            matches => self.zab.latest_vote(id).filter(|_| matches == Some(true)).map(|vote| vote.disk),
         };
         match self.zab.leader().and_then(|leader| Some((leader, self.audit.matches(leader)?))) {
             Some((leader, matches)) => self.audit.differs_from = (!matches).then_some(leader),
@@ -137,12 +133,12 @@ impl Replica {
         }
     }
 
-    fn is_outvoted(&self, bulletins: &BTreeMap<ServerId, Bulletin>) -> bool {
+    fn is_outvoted(&self, gossips: &BTreeMap<ServerId, Gossip>) -> bool {
         let differs = |id| self.audit.matches(id) == Some(false);
-        bulletins.iter().filter(|&(&id, _)| differs(id)).any(|(&witness, bulletin)| {
+        gossips.iter().filter(|&(&id, _)| differs(id)).any(|(&witness, gossip)| {
             self.zab.membership().is_quorum(|id| {
-                let sides_with_witness = differs(id) && (id == witness || bulletin.agrees_with.contains(&id));
-                self.zab.last_word(id).filter(|_| sides_with_witness).map(|vote| vote.disk)
+                let sides_with_witness = differs(id) && (id == witness || gossip.agrees_with.contains(&id));
+                self.zab.latest_vote(id).filter(|_| sides_with_witness).map(|vote| vote.disk)
             })
         })
     }

@@ -160,7 +160,7 @@ impl Replica {
         let (caller, session) = (connection.caller.clone(), connection.session);
         let command = self.admit(&caller, command)?;
         let txn = Txn { origin: None, caller, session, retry, command };
-        self.outbox.push(id, txn, super::max_write_bytes(self.settings.max_value_bytes))?;
+        self.outbox.push(id, txn, crate::limits::max_write_bytes(self.settings.max_value_bytes))?;
         if let Some(connection) = self.connections.wake(id) {
             connection.queue.push_back(Queued::Write { tag, taken_at: self.now });
         }

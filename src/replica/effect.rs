@@ -3,7 +3,7 @@
 use super::{ConnectionId, Image, Output, StorageTask};
 use crate::{
     model::{Roster, ServerId},
-    zab::{Conflict, Message, StreamId, Ticket, Transition},
+    zab::{Conflict, Message, StreamId, TaskId, Transition},
 };
 
 /// What a replica wants done, in order.
@@ -18,8 +18,8 @@ pub enum Effect {
         stream: StreamId,
         image: Image,
     },
-    /// Report the ticket, if there is one, to [`Replica::stored`](super::Replica::stored) once the task is durable.
-    Store(Option<Ticket>, StorageTask),
+    /// Report the task id, if there is one, to [`Replica::stored`](super::Replica::stored) once the task is durable.
+    Store(Option<TaskId>, StorageTask),
     /// `event_bytes` is roughly the memory that the events among the outputs hold.
     Output {
         to: ConnectionId,

@@ -18,7 +18,6 @@ mod connection;
 mod effect;
 mod expiry;
 mod history;
-mod image;
 mod lease;
 mod outage;
 mod outbox;
@@ -28,10 +27,8 @@ mod watches;
 
 use std::{ops::RangeInclusive, time::Duration};
 
-pub use apply::replay;
 pub use call::*;
 pub use effect::{Effect, Halt};
-pub use image::{Image, StorageTask};
 pub use output::BACKLOG_BYTES;
 
 use self::{
@@ -40,8 +37,9 @@ use self::{
 };
 use crate::{
     model::{Role, Roster, ServerId, Zxid},
+    snapshot::{Image, StorageTask},
     state::{Caller, State},
-    zab::{self, Base, Message, Recovered, StreamId, Ticket, Time, Zab},
+    zab::{self, Base, Message, Recovered, StreamId, TaskId, Time, Zab},
 };
 
 #[derive(Clone, Debug)]
@@ -64,11 +62,6 @@ pub struct Settings {
     /// The most events that wait for one flush, over all connections. One write can fire any number,
     /// if it changes many nodes under many watchers.
     pub waiting_events: usize,
-}
-
-/// The largest write, encoded: the largest value, and room for its path, ACL and caller.
-pub const fn max_write_bytes(max_value_bytes: usize) -> usize {
-    max_value_bytes + (3 << 20)
 }
 
 pub struct Replica {
@@ -169,14 +162,14 @@ impl Replica {
         self.zab.handshake_failed(peer);
     }
 
-    pub fn stored(&mut self, ticket: Ticket) {
-        self.zab.stored(ticket);
+    pub fn stored(&mut self, task_id: TaskId) {
+        self.zab.stored(task_id);
     }
 
     pub fn receive_snapshot(&mut self, from: ServerId, stream: StreamId, image: Image) {
         self.absorb();
-        if let Some(ticket) = self.zab.accept_snapshot(from, stream, image.base.clone()) {
-            self.effects.push(Effect::Store(Some(ticket), StorageTask::Install(image.clone())));
+        if let Some(task_id) = self.zab.accept_snapshot(from, stream, image.base.clone()) {
+            self.effects.push(Effect::Store(Some(task_id), StorageTask::Install(image.clone())));
             self.jump_to(image);
         }
     }
@@ -196,7 +189,7 @@ impl Replica {
 
     /// After [`Replica::retire`]: whether stopping now would hold up nobody.
     pub fn may_stop(&self) -> bool {
-        let has_successor = self.zab.membership().voters().any(|id| self.zab.last_word(id).is_some());
+        let has_successor = self.zab.membership().voters().any(|id| self.zab.latest_vote(id).is_some());
         let is_settled = self.zab.is_serving() && self.outbox.front().is_none();
         match self.zab.role() {
             // Its vote may be needed to elect the successor.
@@ -295,8 +288,8 @@ impl Replica {
             match effect {
                 _ if self.halted => return,
                 zab::Effect::Send { to, message } => self.effects.push(Effect::Send { to, message }),
-                zab::Effect::Store(ticket, task) => {
-                    self.effects.push(Effect::Store(Some(ticket), StorageTask::Log(task)));
+                zab::Effect::Store(task_id, task) => {
+                    self.effects.push(Effect::Store(Some(task_id), StorageTask::Log(task)));
                 }
                 zab::Effect::Deliver(batch) => self.apply(&batch),
                 zab::Effect::SendSnapshot { to, stream } => {
@@ -351,7 +344,7 @@ impl Replica {
             self.roster = self.zab.membership().roster.clone();
             self.effects.push(Effect::Roster(self.roster.clone()));
         }
-        self.exchange_bulletins();
+        self.exchange_gossips();
         if self.now >= self.next_scrub_at {
             self.next_scrub_at = self.now + self.settings.scrub_interval;
             self.effects.push(Effect::Store(None, StorageTask::Scrub(self.image())));

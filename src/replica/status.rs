@@ -56,7 +56,7 @@ impl Replica {
     }
 
     fn member_status(&self, id: ServerId, member: Member) -> MemberStatus {
-        let (membership, vote) = (self.zab.membership(), self.zab.last_word(id));
+        let (membership, vote) = (self.zab.membership(), self.zab.latest_vote(id));
         let is_self = id == self.settings.zab.id;
         let disk = if is_self { Some(self.zab.disk()) } else { vote.map(|vote| vote.disk) };
         let last_zxid = self.last_zxid_of(id);
@@ -80,11 +80,11 @@ impl Replica {
             lag: leader_zxid.zip(last_zxid).map(|(leader, member)| leader.records_since(member)),
             version: match is_self {
                 true => Some(env!("CARGO_PKG_VERSION").into()),
-                false => self.bulletin_of(id).map(|bulletin| bulletin.version),
+                false => self.gossip_of(id).map(|gossip| gossip.version),
             },
             disk_is_low: match is_self {
                 true => self.disk_is_low,
-                false => self.bulletin_of(id).is_some_and(|bulletin| bulletin.disk_is_low),
+                false => self.gossip_of(id).is_some_and(|gossip| gossip.disk_is_low),
             },
         }
     }
@@ -98,7 +98,7 @@ impl Replica {
         if id == self.settings.zab.id {
             Some(self.zab.last_zxid())
         } else {
-            Some(self.zab.last_word(id)?.history.last)
+            Some(self.zab.latest_vote(id)?.history.last)
         }
     }
 }

@@ -19,9 +19,8 @@ use super::{
     files::{self, OpenFile},
     layout::Layout,
     manifest::{Catalog, SnapshotInfo},
-    snapshot,
 };
-use crate::replica::Image;
+use crate::snapshot::{self, Image};
 
 /// A sync of the log may have to wait for this much of a snapshot to reach the same disk.
 const SYNC_EVERY_BYTES: u64 = 1 << 20;

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{ClusterId, Epoch, Zxid},
-    replica::Image,
+    snapshot::Image,
     zab::DiskId,
 };
 

@@ -17,11 +17,11 @@ use tracing::{error, warn};
 use super::{
     Error,
     files::{self, OpenFile},
-    frame,
     layout::Layout,
     log::spare,
 };
 use crate::{
+    frame,
     model::{ClusterId, Epoch, Zxid},
     zab::DiskId,
 };

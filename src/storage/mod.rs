@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `manifest` | Names the live files, and holds the epoch and commit mark. Saving it is the one atomic step |
 //! | `log` | Group commits, into a series of sled databases |
-//! | [`snapshot`], `checkpoint` | The format of an image, and saving one in the background |
+//! | `checkpoint` | Saving a snapshot in the background, and loading one |
 //! | `ballast` | Room kept for when another program fills the disk |
 //! | `placement` | Refusing directories that are wrong, exchanged or not mounted |
 //! | `startup` | Opening them, or holding damaged ones until they can be repaired |
@@ -21,7 +21,6 @@ mod ballast;
 mod checkpoint;
 mod error;
 mod files;
-mod frame;
 mod fresh;
 #[cfg(debug_assertions)]
 pub mod hooks;
@@ -32,7 +31,6 @@ mod offline;
 mod placement;
 mod recovery;
 mod scrub;
-pub mod snapshot;
 mod startup;
 
 use std::{path::PathBuf, sync::Arc};
@@ -60,7 +58,7 @@ use self::{
 };
 use crate::{
     model::{Epoch, Zxid},
-    replica::{Image, StorageTask},
+    snapshot::{Image, StorageTask},
     zab::{Batch, DiskTask},
 };
 

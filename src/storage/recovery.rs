@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::Zxid,
-    replica::Image,
+    snapshot::Image,
     state::State,
     zab::{Batch, Recovered},
 };

@@ -25,7 +25,7 @@ use self::database::Database;
 use crate::{
     jute::Malformed,
     model::{Epoch, Zxid},
-    replica::Image,
+    snapshot::Image,
     zab::Base,
 };
 

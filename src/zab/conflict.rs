@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use super::{Allegiance, Vote, core::Core};
+use super::{Binding, Vote, core::Core};
 use crate::model::{ClusterId, ServerId, Zxid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub enum Conflict {
 
 impl Core {
     pub fn conflict_with(&self, vote: &Vote) -> Option<Conflict> {
-        if let (Some(ours), Allegiance::Bound(theirs)) = (self.cluster, vote.allegiance)
+        if let (Some(ours), Binding::Bound(theirs)) = (self.cluster, vote.binding)
             && ours != theirs
         {
             Some(Conflict::OtherCluster(theirs))
@@ -49,7 +49,7 @@ impl Core {
         self.peers.rivals().next()?;
         let listed = self.peers.rivals().filter(|(id, _)| lines.contains_key(id)).count();
         let present = self.peers.rivals().filter(|(_, rival)| !self.has_timed_out(rival.heard_at)).count();
-        let allies = self.peers.all().filter(|(_, vote)| vote.allegiance.cluster() == Some(cluster)).count();
+        let allies = self.peers.all().filter(|(_, vote)| vote.binding.cluster() == Some(cluster)).count();
         (listed > lines.len() / 2 || present > allies)
             .then(|| self.peers.rivals().map(|(id, _)| id).collect())
     }

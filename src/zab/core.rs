@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 
 use super::{
-    Allegiance, Base, Batch, Candidate, Conflict, DiskId, DiskTask, Effect, Membership, Message, Recovered,
-    Settings, StreamId, Ticket, Time, Vote, founding,
+    Base, Batch, Binding, Candidate, Conflict, DiskId, DiskTask, Effect, Membership, Message, Recovered,
+    Settings, StreamId, TaskId, Time, Vote, founding,
     log::Log,
     peers::{Peers, Rival},
     writer::Writer,
@@ -41,7 +41,7 @@ pub(super) struct Core {
     pub now: Time,
     pub started_at: Time,
     pub wall_ms: i64,
-    pub bulletin: Bytes,
+    pub gossip: Bytes,
     pub effects: Vec<Effect>,
     /// The membership with which this server would found a cluster, on the disks that it has seen.
     seed: Membership,
@@ -74,7 +74,7 @@ impl Core {
             now,
             started_at: now,
             wall_ms: 0,
-            bulletin: Bytes::new(),
+            gossip: Bytes::new(),
             effects: Vec::new(),
             seed: Membership::founding(
                 ClusterId(disk.0 ^ seed),
@@ -133,7 +133,7 @@ impl Core {
 
 /// The log and the disk. Memory changes at once, and the disk follows in the same order.
 impl Core {
-    pub fn promise(&mut self, epoch: Epoch) -> Ticket {
+    pub fn promise(&mut self, epoch: Epoch) -> TaskId {
         assert!(epoch >= self.accepted, "a promise never falls");
         self.accepted = epoch;
         self.store(DiskTask::Promise(epoch))
@@ -150,7 +150,7 @@ impl Core {
         self.store(DiskTask::Truncate(keep));
     }
 
-    pub fn install(&mut self, base: Base) -> Ticket {
+    pub fn install(&mut self, base: Base) -> TaskId {
         let (ours, theirs) = (self.log.committed(), base.zxid);
         // State from before the founding was never served, so only that may be taken back.
         assert!(
@@ -159,9 +159,9 @@ impl Core {
         );
         self.log = Log::new(base);
         self.marked = theirs;
-        let ticket = self.writer.issue_install(theirs, self.now);
+        let task_id = self.writer.issue_install(theirs, self.now);
         self.bind();
-        ticket
+        task_id
     }
 
     /// Delivers the batches that end at or before `zxid`.
@@ -181,7 +181,7 @@ impl Core {
 
     /// Saves the commit point now and then, and trims the log, sparing what lies after `cursor`
     /// for as long as it can.
-    pub fn keep_house(&mut self, cursor: Option<Zxid>) {
+    pub fn mark_and_trim(&mut self, cursor: Option<Zxid>) {
         if self.now >= self.marked_at + MARK_INTERVAL {
             self.mark_committed();
         }
@@ -203,10 +203,10 @@ impl Core {
         }
     }
 
-    fn store(&mut self, task: DiskTask) -> Ticket {
-        let ticket = self.writer.issue(self.log.last(), self.now);
-        self.effects.push(Effect::Store(ticket, task));
-        ticket
+    fn store(&mut self, task: DiskTask) -> TaskId {
+        let task_id = self.writer.issue(self.log.last(), self.now);
+        self.effects.push(Effect::Store(task_id, task));
+        task_id
     }
 }
 
@@ -264,10 +264,10 @@ impl Core {
     }
 
     pub fn vote(&self, role: Role, candidate: Option<Candidate>, established: bool) -> Vote {
-        let allegiance = match (self.cluster, self.log.membership()) {
-            (Some(cluster), _) => Allegiance::Bound(cluster),
-            (None, Some(membership)) => Allegiance::Tentative(membership.cluster),
-            (None, None) => Allegiance::Unfounded,
+        let binding = match (self.cluster, self.log.membership()) {
+            (Some(cluster), _) => Binding::Bound(cluster),
+            (None, Some(membership)) => Binding::Tentative(membership.cluster),
+            (None, None) => Binding::Unfounded,
         };
         let is_forked = |(_, rival): &(_, &Rival)| rival.conflict == Conflict::Fork { is_seen_here: true };
         Vote {
@@ -276,7 +276,7 @@ impl Core {
             candidate,
             established,
             disk: self.disk,
-            allegiance,
+            binding,
             accepted: self.accepted,
             history: self.log.history(),
             history_seen: self.history_seen,
@@ -284,7 +284,7 @@ impl Core {
             forked: self.peers.rivals().filter(is_forked).map(|(_, rival)| rival.disk).collect(),
             hears: self.peers.all().map(|(peer, _)| peer).collect(),
             rules: self.settings.rules,
-            bulletin: self.bulletin.clone(),
+            gossip: self.gossip.clone(),
         }
     }
 

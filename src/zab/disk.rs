@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::{Batch, Body, DiskId, Lineage, Membership};
 use crate::model::{ClusterId, Epoch, ServerId, Zxid};
 
-/// Numbers disk tasks, in rising order. The disk does them in that order, and reporting a ticket
+/// Numbers disk tasks, in rising order. The disk does them in that order, and reporting a task_id
 /// means that its task and all before it would survive a power cut.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub u64);
+pub struct TaskId(pub u64);
 
 /// A change to what is on disk. A crash leaves each one done or not done, and never done without
 /// those before it.

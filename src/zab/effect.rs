@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::{Batch, Candidate, DiskTask, Message, StreamId, Ticket};
+use super::{Batch, Candidate, DiskTask, Message, StreamId, TaskId};
 use crate::model::{Epoch, Role, ServerId, Zxid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub enum Effect {
         to: ServerId,
         message: Message,
     },
-    Store(Ticket, DiskTask),
+    Store(TaskId, DiskTask),
     /// A committed batch, to apply. Each comes once, in order.
     Deliver(Batch),
     /// Send the state as of the last batch delivered.

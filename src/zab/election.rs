@@ -149,5 +149,5 @@ fn is_lone_with_a_peer_port(core: &Core) -> bool {
 }
 
 fn may_lead_us(core: &Core, vote: &Vote) -> bool {
-    core.cluster.is_none() || vote.allegiance.cluster() == core.cluster
+    core.cluster.is_none() || vote.binding.cluster() == core.cluster
 }

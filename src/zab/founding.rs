@@ -3,15 +3,15 @@
 //! An empty server cannot tell a first start from a lost disk. Only its peers can, so it waits until
 //! it has heard from every voter, and remembers any sign that a history exists.
 
-use super::{Allegiance, Standstill, Vote, core::Core};
+use super::{Binding, Standstill, Vote, core::Core};
 use crate::model::{Epoch, ServerId, Zxid};
 
 /// What keeps this server from standing as the founder of a cluster on its own state.
 pub(super) fn obstacle(core: &Core) -> Option<Standstill> {
     let last = core.log.last();
-    let has_history = |&(peer, vote): &(ServerId, &Vote)| match vote.allegiance {
-        Allegiance::Bound(_) => true,
-        Allegiance::Unfounded if vote.history.last <= last => false,
+    let has_history = |&(peer, vote): &(ServerId, &Vote)| match vote.binding {
+        Binding::Bound(_) => true,
+        Binding::Unfounded if vote.history.last <= last => false,
         // It has more than we do, and will stand itself if it can.
         _ => core.membership().is_voter(peer, vote.disk),
     };
@@ -46,10 +46,10 @@ fn majority_suffices(core: &Core) -> bool {
 
 /// How far a history is known to reach, given this vote. It changes seldom, since it is saved.
 pub(super) fn history_shown_by(core: &Core, vote: &Vote) -> Zxid {
-    match vote.allegiance {
-        Allegiance::Bound(_) => Zxid::new(vote.history.last.epoch().max(Epoch(1)), 0),
+    match vote.binding {
+        Binding::Bound(_) => Zxid::new(vote.history.last.epoch().max(Epoch(1)), 0),
         // Between two imported states, the difference may be proposals that never committed.
-        Allegiance::Unfounded if core.log.last() == Zxid::ZERO => vote.history.last,
+        Binding::Unfounded if core.log.last() == Zxid::ZERO => vote.history.last,
         _ => Zxid::ZERO,
     }
 }

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, History};
+use super::{Batch, LogOutline};
 use crate::model::{Epoch, Zxid};
 
 /// A peer that has missed more elections than this is taken to be behind.
@@ -44,7 +44,7 @@ impl Lineage {
     }
 
     /// Whether an epoch of `other` began differently here.
-    pub(super) fn contradicts(&self, other: &History) -> bool {
+    pub(super) fn contradicts(&self, other: &LogOutline) -> bool {
         let differs = |theirs: &EpochStart| {
             self.since(theirs.epoch).first().is_some_and(|ours| ours.epoch == theirs.epoch && ours != theirs)
         };

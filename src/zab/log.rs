@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Base, Batch, Body, History, Lineage, Membership};
+use super::{Base, Batch, Body, Lineage, LogOutline, Membership};
 use crate::model::{ClusterId, Epoch, Zxid};
 
 pub(super) struct Log {
@@ -120,8 +120,8 @@ impl Log {
         }
     }
 
-    pub fn history(&self) -> History {
-        History {
+    pub fn history(&self) -> LogOutline {
+        LogOutline {
             cluster: self.cluster(),
             founded_on: self.membership().map_or(Zxid::ZERO, |membership| membership.founded_on),
             committed: self.committed,
@@ -131,7 +131,7 @@ impl Log {
     }
 
     /// Whether this log and `other`, whose server has accepted that epoch, cannot both be right.
-    pub fn forks_from(&self, other: &History, accepted: Epoch) -> bool {
+    pub fn forks_from(&self, other: &LogOutline, accepted: Epoch) -> bool {
         // A later leader than any in this log may have committed what our uncommitted tail skips.
         let may_be_later = other.committed > self.committed && accepted > self.last().epoch();
         other.cluster.is_some()
@@ -140,7 +140,7 @@ impl Log {
     }
 
     /// The last place that this log shares with `other`, if every batch after it is held.
-    pub fn common_point(&self, other: &History) -> Option<Zxid> {
+    pub fn common_point(&self, other: &LogOutline) -> Option<Zxid> {
         if other.cluster != self.cluster() {
             // Its zxids say nothing about ours, so only the empty state is known to be shared.
             return (other.last == Zxid::ZERO && self.start == Zxid::ZERO).then_some(Zxid::ZERO);

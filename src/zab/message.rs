@@ -30,10 +30,10 @@ pub struct Vote {
     /// Whether its leader's epoch is established.
     pub established: bool,
     pub disk: DiskId,
-    pub allegiance: Allegiance,
+    pub binding: Binding,
     pub accepted: Epoch,
     /// The sender's own log.
-    pub history: History,
+    pub history: LogOutline,
     /// It backs no founding on a state before this zxid.
     pub history_seen: Zxid,
     /// It was started with `--bootstrap`.
@@ -44,7 +44,7 @@ pub struct Vote {
     pub hears: Vec<ServerId>,
     /// The newest rules that it knows.
     pub rules: u32,
-    pub bulletin: Bytes,
+    pub gossip: Bytes,
 }
 
 /// The derived order is the election's whole rule: epoch, then zxid (whose high half is the epoch),
@@ -59,7 +59,7 @@ pub struct Candidate {
 
 /// The cluster that a server's history belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Allegiance {
+pub enum Binding {
     Unfounded,
     /// It has logged the founding of this cluster, and does not know that to be committed.
     Tentative(ClusterId),
@@ -79,7 +79,7 @@ pub enum Upstream {
     /// counts, since an equal one may have gone to another candidate.
     AckEpoch {
         raised: bool,
-        history: History,
+        history: LogOutline,
     },
     /// The log is on disk through this zxid.
     Ack(Zxid),
@@ -124,7 +124,7 @@ pub enum Downstream {
 
 /// Enough of a log to find where it parts from another.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct History {
+pub struct LogOutline {
     /// The cluster named in the log, if any is.
     pub cluster: Option<ClusterId>,
     /// The zxid of the state that this cluster began with.
@@ -154,16 +154,16 @@ impl Vote {
     }
 }
 
-impl Allegiance {
+impl Binding {
     pub fn cluster(self) -> Option<ClusterId> {
         match self {
-            Allegiance::Unfounded => None,
-            Allegiance::Tentative(cluster) | Allegiance::Bound(cluster) => Some(cluster),
+            Binding::Unfounded => None,
+            Binding::Tentative(cluster) | Binding::Bound(cluster) => Some(cluster),
         }
     }
 }
 
-impl History {
+impl LogOutline {
     /// The last zxid of each epoch after `committed`, rising.
     pub fn tails(&self) -> impl DoubleEndedIterator<Item = Zxid> {
         self.starts.iter().map(|start| start.prev).chain([self.last]).filter(|&tail| tail > self.committed)

@@ -37,11 +37,11 @@ use std::time::Duration;
 pub use batch::{Batch, Body, Payloads};
 use bytes::Bytes;
 pub use conflict::Conflict;
-pub use disk::{Base, DiskTask, Recovered, Ticket};
+pub use disk::{Base, DiskTask, Recovered, TaskId};
 pub use effect::{Effect, Reason, Transition};
 pub use lineage::{EpochStart, Lineage};
 pub use membership::{DiskId, Membership, Seats};
-pub use message::{Allegiance, Candidate, Downstream, History, Message, StreamId, Upstream, Vote};
+pub use message::{Binding, Candidate, Downstream, LogOutline, Message, StreamId, Upstream, Vote};
 pub use standstill::{Servers, Standstill};
 
 use self::{
@@ -160,15 +160,15 @@ impl Zab {
         self.core.peers.distrust(peer);
     }
 
-    /// The disk has done every task through `ticket`.
-    pub fn stored(&mut self, ticket: Ticket) {
-        self.core.writer.complete(ticket, self.core.now);
+    /// The disk has done every task through `task_id`.
+    pub fn stored(&mut self, task_id: TaskId) {
+        self.core.writer.complete(task_id, self.core.now);
     }
 
     /// Offers a snapshot that has arrived whole. If it is wanted, the caller must put it in place
-    /// of the state, and have the disk install it under the ticket returned. Take the effects
+    /// of the state, and have the disk install it under the task id returned. Take the effects
     /// first, so that the disk gets its tasks in order.
-    pub fn accept_snapshot(&mut self, from: ServerId, stream: StreamId, base: Base) -> Option<Ticket> {
+    pub fn accept_snapshot(&mut self, from: ServerId, stream: StreamId, base: Base) -> Option<TaskId> {
         match &mut self.state {
             State::Following(follower) if follower.is_on(from, stream) => {
                 follower.install(&mut self.core, base)
@@ -230,8 +230,8 @@ impl Zab {
     }
 
     /// Sets what this server's votes tell its peers on behalf of the layer above.
-    pub fn set_bulletin(&mut self, bulletin: Bytes) {
-        self.core.bulletin = bulletin;
+    pub fn set_gossip(&mut self, gossip: Bytes) {
+        self.core.gossip = gossip;
     }
 
     /// Acts on all the input since the last call. New batches are stamped with `wall_ms`.
@@ -247,7 +247,7 @@ impl Zab {
             let step = self.flush_role();
             self.settle(step);
         }
-        self.core.keep_house(match &self.state {
+        self.core.mark_and_trim(match &self.state {
             State::Leading(leader) => leader.oldest_cursor(),
             _ => None,
         });
@@ -416,7 +416,7 @@ impl Zab {
     }
 
     /// The last vote from a peer that is not down.
-    pub fn last_word(&self, peer: ServerId) -> Option<&Vote> {
+    pub fn latest_vote(&self, peer: ServerId) -> Option<&Vote> {
         self.core.peers.vote(peer)
     }
 

@@ -3,19 +3,19 @@
 
 use std::collections::VecDeque;
 
-use super::{Ticket, Time};
+use super::{TaskId, Time};
 use crate::model::Zxid;
 
 pub(super) struct Writer {
-    issued: Ticket,
+    issued: TaskId,
     pending: VecDeque<Pending>,
     /// The last install, which may rightly take as long as the state is large.
-    install: Ticket,
+    install: TaskId,
     durable: Zxid,
 }
 
 struct Pending {
-    ticket: Ticket,
+    task_id: TaskId,
     since: Time,
     /// How far the log is on disk once this task is done.
     log_end: Zxid,
@@ -23,7 +23,7 @@ struct Pending {
 
 impl Writer {
     pub fn new(durable: Zxid) -> Writer {
-        Writer { issued: Ticket::default(), pending: VecDeque::new(), install: Ticket::default(), durable }
+        Writer { issued: TaskId::default(), pending: VecDeque::new(), install: TaskId::default(), durable }
     }
 
     /// The zxid through which the disk is known to hold the same log as memory does.
@@ -31,14 +31,14 @@ impl Writer {
         self.durable
     }
 
-    pub fn issue(&mut self, log_end: Zxid, now: Time) -> Ticket {
+    pub fn issue(&mut self, log_end: Zxid, now: Time) -> TaskId {
         self.issued.0 += 1;
-        self.pending.push_back(Pending { ticket: self.issued, since: now, log_end });
+        self.pending.push_back(Pending { task_id: self.issued, since: now, log_end });
         self.issued
     }
 
     /// For a snapshot at `zxid` that replaces the whole log.
-    pub fn issue_install(&mut self, zxid: Zxid, now: Time) -> Ticket {
+    pub fn issue_install(&mut self, zxid: Zxid, now: Time) -> TaskId {
         self.rewind(Zxid::ZERO);
         self.install = self.issue(zxid, now);
         self.install
@@ -53,17 +53,17 @@ impl Writer {
         }
     }
 
-    pub fn complete(&mut self, ticket: Ticket, now: Time) {
-        while let Some(done) = self.pending.pop_front_if(|pending| pending.ticket <= ticket) {
+    pub fn complete(&mut self, task_id: TaskId, now: Time) {
+        while let Some(done) = self.pending.pop_front_if(|pending| pending.task_id <= task_id) {
             self.durable = done.log_end;
-            if done.ticket == self.install {
+            if done.task_id == self.install {
                 self.pending.iter_mut().for_each(|behind| behind.since = now);
             }
         }
     }
 
-    pub fn is_done(&self, ticket: Ticket) -> bool {
-        self.pending.front().is_none_or(|oldest| oldest.ticket > ticket)
+    pub fn is_done(&self, task_id: TaskId) -> bool {
+        self.pending.front().is_none_or(|oldest| oldest.task_id > task_id)
     }
 
     /// Since when the disk has owed an answer that should have been quick.

@@ -2,7 +2,7 @@
 
 use zabra::{
     model::Zxid,
-    replica::Image,
+    snapshot::Image,
     state::{State, Txn},
 };
 

@@ -6,7 +6,7 @@ use std::{fs, path::Path};
 
 use zabra::{
     model::Zxid,
-    replica::{self, Image},
+    snapshot::Image,
     storage::formats::{Entry, Manifest, Records},
     zab::{Batch, Body, Payloads},
 };
@@ -93,7 +93,7 @@ fn replay(image: &mut Image, batch: &Batch) {
     if let Body::Writes(payloads) = &batch.body {
         assert_eq!(Payloads::frame(&Vec::from_iter(payloads.iter())), *payloads);
     }
-    replica::replay(image, batch, &mut Vec::new());
+    image.replay(batch, &mut Vec::new());
 }
 
 #[test]

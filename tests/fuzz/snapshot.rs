@@ -2,9 +2,8 @@
 
 use zabra::{
     model::Zxid,
-    replica::Image,
+    snapshot::{self, Image},
     state::{Builder, State},
-    storage::snapshot,
 };
 
 use crate::{

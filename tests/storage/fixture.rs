@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zabra::{
     model::{Acl, ClusterId, Create, Epoch, Lifetime, Op, Zxid},
-    replica::{Image, StorageTask},
+    snapshot::{Image, StorageTask},
     state::{Caller, Command, State, Txn},
     storage::{Error, Found, Repair, Settings, Start, Storage},
     zab::{Base, Batch, Body, DiskTask, Membership, Payloads, Recovered},

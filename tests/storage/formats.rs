@@ -5,8 +5,8 @@ use std::fs;
 use fastrand::Rng;
 use zabra::{
     model::{Epoch, Zxid},
-    replica::Image,
-    storage::{Error, snapshot},
+    snapshot::{self, Image},
+    storage::Error,
     zab::{Batch, Body, DiskId, Payloads},
 };
 

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use zabra::{
     model::{ClusterId, Epoch, Zxid},
-    replica::{Image, StorageTask},
+    snapshot::{Image, StorageTask},
     state::State,
     zab::{Batch, Body, DiskTask, Payloads, Recovered},
 };

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use zabra::{
     model::{Epoch, Zxid},
-    replica::StorageTask,
+    snapshot::StorageTask,
     state::State,
     storage::{Error, Found, Offline},
     zab::{Base, DiskTask},

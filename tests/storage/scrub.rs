@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use zabra::{model::Zxid, replica::StorageTask, storage::Offline};
+use zabra::{model::Zxid, snapshot::StorageTask, storage::Offline};
 
 use crate::fixture::*;
 

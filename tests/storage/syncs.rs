@@ -9,7 +9,7 @@ use std::{
 
 use zabra::{
     model::Zxid,
-    replica::StorageTask,
+    snapshot::StorageTask,
     storage::{
         Error,
         hooks::{Hook, replace_syncs},

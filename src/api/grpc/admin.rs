@@ -8,11 +8,11 @@ use tonic::{Request, Status};
 use super::{Api, Outlet, Rpc, Streamed, dialogue::Dialogue, reply::SLICE_BYTES, stream};
 use crate::{
     model::{self, Error, Health, Member, MemberRole, ServerId, Zxid},
-    node::Node,
+    node::Handle,
     proto::wire::{self, admin_server::Admin},
     replica::Call,
+    snapshot,
     state::{Command, RosterChange},
-    storage::snapshot,
 };
 
 #[tonic::async_trait]
@@ -30,7 +30,7 @@ impl Admin for Api {
             loop {
                 outlet.send(shown.clone().into()).await?;
                 let next = statuses.wait_for(|status| outline(status) != outline(&shown)).await;
-                shown = next.map_err(|_| Node::stopped())?.clone();
+                shown = next.map_err(|_| Handle::stopped())?.clone();
             }
         })
     }
@@ -119,7 +119,7 @@ impl Api {
     /// The status, once it meets `condition`.
     async fn status_once(&self, condition: impl FnMut(&model::Status) -> bool) -> Rpc<wire::StatusResponse> {
         let status =
-            self.context.node.status().wait_for(condition).await.map_err(|_| Node::stopped())?.clone();
+            self.context.node.status().wait_for(condition).await.map_err(|_| Handle::stopped())?.clone();
         Ok(wire::StatusResponse::from(status).into())
     }
 }

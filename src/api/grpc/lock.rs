@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{Api, Rpc, Streamed, dialogue::Dialogue, request, stream};
 use crate::{
     model::{Acl, Create, Entry, Error, Expect, Lifetime, Op, OpResult, Path, Scope, Zxid},
-    node::Node,
+    node::Handle,
     proto::{
         ticket_prefix,
         wire::{self, election_server::Election, lock_server::Lock},
@@ -134,7 +134,7 @@ async fn first_ticket(lock: Option<Subtree>) -> Option<wire::Ticket> {
 
 /// One attempt at an `Acquire`.
 struct Contender {
-    node: Node,
+    node: Handle,
     caller: Caller,
     request: wire::AcquireRequest,
 }

@@ -30,13 +30,13 @@ pub use self::share::Share;
 use super::{Client, Context, login};
 use crate::{
     config::Config,
+    limits::max_write_bytes,
     model::Error,
-    node::Node,
+    node::Handle,
     proto::{
         DESCRIPTORS,
         wire::{admin_server, election_server, lock_server, session_server, tree_server},
     },
-    replica::max_write_bytes,
     state::Caller,
 };
 
@@ -78,7 +78,7 @@ fn max_message_bytes(config: &Config) -> usize {
     max_write_bytes(config.max_value_bytes)
 }
 
-async fn report_health(node: Node, reporter: HealthReporter) {
+async fn report_health(node: Handle, reporter: HealthReporter) {
     const SERVICES: [&str; 5] = [
         "",
         tree_server::SERVICE_NAME,

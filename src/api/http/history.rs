@@ -12,14 +12,14 @@ use tokio::{sync::watch, time::sleep};
 use crate::{
     api::unix_ms,
     model::Zxid,
-    node::{Latency, Node},
+    node::{Handle, Latency},
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
 const SAMPLES_KEPT: usize = 300;
 
 #[derive(Clone)]
-pub(super) struct History(watch::Receiver<VecDeque<Sample>>);
+pub(super) struct Samples(watch::Receiver<VecDeque<Sample>>);
 
 /// What happened in one period. A latency is `None` if there was nothing to time.
 #[derive(Clone, Serialize)]
@@ -47,9 +47,9 @@ struct Reading {
 /// Upper bounds and counts, as [`Latency::buckets`] gives them.
 struct Buckets(Vec<(Duration, u64)>);
 
-impl History {
+impl Samples {
     /// Takes samples for as long as the history, or a clone, is held.
-    pub fn record(node: Node) -> History {
+    pub fn record(node: Handle) -> Samples {
         let (samples, history) = watch::channel(VecDeque::new());
         tokio::spawn(async move {
             let mut before = Reading::of(&node);
@@ -65,7 +65,7 @@ impl History {
                 before = now;
             }
         });
-        History(history)
+        Samples(history)
     }
 
     /// Oldest first.
@@ -75,7 +75,7 @@ impl History {
 }
 
 impl Reading {
-    fn of(node: &Node) -> Reading {
+    fn of(node: &Handle) -> Reading {
         let (metrics, buckets) = (node.metrics(), |latency: &Latency| Buckets(latency.buckets().collect()));
         Reading {
             at: Instant::now(),

@@ -16,7 +16,7 @@ use prometheus_client::{
 use crate::{
     api::Context,
     model::{Health, MemberStatus, Role, Status},
-    node::{Latency, Metrics, Node},
+    node::{Handle, Latency, Metrics},
 };
 
 pub(super) async fn scrape(State(context): State<Context>) -> impl IntoResponse {
@@ -26,7 +26,7 @@ pub(super) async fn scrape(State(context): State<Context>) -> impl IntoResponse 
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], body)
 }
 
-struct Figures(Node);
+struct Figures(Handle);
 
 impl fmt::Debug for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,14 +6,14 @@ use std::{sync::atomic::Ordering::Relaxed, time::SystemTime};
 use axum::{Json, extract::State};
 use serde_json::{Value, json};
 
-use super::history::History;
+use super::history::Samples;
 use crate::{
     api::{Context, unix_ms},
     model::{MemberRole, MemberStatus},
     node::Election,
 };
 
-pub(super) async fn report(State((context, history)): State<(Context, History)>) -> Json<Value> {
+pub(super) async fn report(State((context, history)): State<(Context, Samples)>) -> Json<Value> {
     let Context { node, config, .. } = context;
     let (status, metrics) = (node.status().borrow().clone(), node.metrics());
     Json(json!({

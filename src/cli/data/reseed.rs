@@ -16,9 +16,9 @@ use crate::{
     },
     config::Config,
     model::{Epoch, Roster, Zxid},
-    replica::{self, Image},
+    snapshot::{self, Image},
     state::RULES,
-    storage::{self, Found, Offline, Start, snapshot},
+    storage::{self, Found, Offline, Start},
     zab::{Base, Membership, Recovered},
 };
 
@@ -136,9 +136,7 @@ impl Recover {
         let mut image = Image { base: recovered.base, state };
         let progress = output::progress("{spinner} Applied {pos} of {len} batches");
         progress.set_length(recovered.batches.len() as u64);
-        progress
-            .wrap_iter(recovered.batches.iter())
-            .for_each(|batch| replica::replay(&mut image, batch, &mut Vec::new()));
+        progress.wrap_iter(recovered.batches.iter()).for_each(|batch| image.replay(batch, &mut Vec::new()));
         drop(progress);
         let start =
             unfounded(image, Some(recovered.accepted.max(last.epoch()).0.saturating_add(EPOCH_MARGIN)))?;

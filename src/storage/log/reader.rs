@@ -8,10 +8,10 @@ use std::path::Path;
 
 use super::{BULK_FILE, Content, DATABASE_FILE, EXTENT_BYTES, Entry, Record, open_database, salt};
 use crate::{
+    frame,
     storage::{
         error::{Context, Error},
         files::{self, OpenFile},
-        frame,
         manifest::SegmentInfo,
     },
     zab::DiskId,

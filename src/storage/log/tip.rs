@@ -6,11 +6,11 @@
 //! then it is stale or unreadable, but never too high.
 
 use crate::{
+    frame,
     model::Zxid,
     storage::{
         Error,
         files::{self, OpenFile},
-        frame,
         layout::Layout,
         manifest::SegmentInfo,
     },

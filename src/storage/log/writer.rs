@@ -2,10 +2,10 @@
 
 use super::{BULK_FILE, Content, DATABASE_FILE, EXTENT_BYTES, Entry, Record, open_database, salt, spare};
 use crate::{
+    frame,
     storage::{
         error::{Context, Error},
         files::{self, GrowingFile},
-        frame,
         manifest::{Catalog, SegmentInfo},
     },
     zab::DiskId,

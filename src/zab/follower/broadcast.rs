@@ -31,7 +31,7 @@ impl Follower {
         let Phase::Streaming(streaming) = &mut self.phase else { return };
         let durable = core.writer.durable();
         if streaming.acked != Some(durable)
-            && streaming.synced.is_none_or(|ticket| core.writer.is_done(ticket))
+            && streaming.synced.is_none_or(|task_id| core.writer.is_done(task_id))
         {
             streaming.acked = Some(durable);
             self.send(core, Upstream::Ack(durable));

@@ -15,14 +15,14 @@ impl Follower {
             let raised = epoch > core.accepted;
             // An equal promise is saved too: its completion shows that the disk has drained, and so
             // that the history we report is final.
-            self.phase = Phase::Promising { epoch, ticket: core.promise(epoch), raised };
+            self.phase = Phase::Promising { epoch, task_id: core.promise(epoch), raised };
         }
         Ok(())
     }
 
     pub(super) fn report_promise(&mut self, core: &mut Core) {
-        if let Phase::Promising { epoch, ticket, raised } = self.phase
-            && core.writer.is_done(ticket)
+        if let Phase::Promising { epoch, task_id, raised } = self.phase
+            && core.writer.is_done(task_id)
         {
             self.phase = Phase::Promised { epoch };
             self.send(core, Upstream::AckEpoch { raised, history: core.log.history() });

@@ -5,7 +5,7 @@ mod discovery;
 mod sync;
 
 use super::{
-    Candidate, Downstream, Effect, Message, Reason, Step, StreamId, Ticket, Time, Upstream, core::Core,
+    Candidate, Downstream, Effect, Message, Reason, Step, StreamId, TaskId, Time, Upstream, core::Core,
 };
 use crate::model::{Epoch, Role, ServerId, Zxid};
 
@@ -20,7 +20,7 @@ enum Phase {
     /// It has sent `FollowerInfo`.
     Introduced,
     /// The disk is saving the promise, after all that earlier roles left it.
-    Promising { epoch: Epoch, ticket: Ticket, raised: bool },
+    Promising { epoch: Epoch, task_id: TaskId, raised: bool },
     /// It has sent `AckEpoch`.
     Promised { epoch: Epoch },
     /// Its log is a prefix of the leader's.
@@ -30,7 +30,7 @@ enum Phase {
 struct Streaming {
     epoch: Epoch,
     /// The sync step's disk task. Nothing is acked before it is done.
-    synced: Option<Ticket>,
+    synced: Option<TaskId>,
     acked: Option<Zxid>,
     serving: bool,
 }

@@ -4,7 +4,7 @@
 use super::{Follower, Phase, Streaming};
 use crate::{
     model::Zxid,
-    zab::{Base, Ticket, core::Core},
+    zab::{Base, TaskId, core::Core},
 };
 
 impl Follower {
@@ -18,7 +18,7 @@ impl Follower {
     }
 
     /// SNAP.
-    pub fn install(&mut self, core: &mut Core, base: Base) -> Option<Ticket> {
+    pub fn install(&mut self, core: &mut Core, base: Base) -> Option<TaskId> {
         let Phase::Promised { epoch } = self.phase else { return None };
         let synced = Some(core.install(base));
         self.phase = Phase::Streaming(Streaming { epoch, synced, acked: None, serving: false });

@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Leader, Phase, Stage};
 use crate::{
     model::{Epoch, ServerId},
-    zab::{DiskId, Downstream, History, Reason, Step, Ticket, core::Core},
+    zab::{DiskId, Downstream, LogOutline, Reason, Step, TaskId, core::Core},
 };
 
 pub(super) struct Promises {
     epoch: Epoch,
     /// The leader's own promise. Nobody is told the epoch before the disk has it.
-    own: Ticket,
+    own: TaskId,
     /// A promise outlives its stream, since the same one can never be made again.
     made: BTreeMap<ServerId, DiskId>,
     /// Those that had already given this epoch away.
@@ -49,7 +49,7 @@ impl Leader {
         core: &Core,
         from: ServerId,
         raised: bool,
-        history: History,
+        history: LogOutline,
     ) -> Step {
         let Some(learner) = self.learners.get_mut(&from).filter(|it| matches!(it.stage, Stage::Invited))
         else {

@@ -10,7 +10,7 @@ mod sync;
 use std::collections::{BTreeMap, VecDeque};
 
 use self::{broadcast::OpenBatch, confirm::Rounds, discovery::Promises, handover::Handover, reconfig::Goal};
-use super::{DiskId, Downstream, History, Message, Reason, Step, StreamId, Time, Upstream, core::Core};
+use super::{DiskId, Downstream, LogOutline, Message, Reason, Step, StreamId, Time, Upstream, core::Core};
 use crate::model::{Epoch, ServerId, Zxid};
 
 pub(super) struct Leader {
@@ -54,7 +54,7 @@ enum Stage {
     },
     /// It was sent `NewEpoch`.
     Invited,
-    Promised(History),
+    Promised(LogOutline),
     /// It is being sent the snapshot at this zxid.
     Loading(Zxid),
     Streaming(Cursor),

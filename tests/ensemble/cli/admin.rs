@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use zabra::storage::snapshot;
+use zabra::snapshot;
 
 use super::Cli;
 use crate::harness::{Ensemble, SUPER_LOGIN};

@@ -12,7 +12,7 @@ use tonic_reflection::pb::v1alpha;
 use zabra::{
     client::Admin,
     model::{Health, MemberStatus, Role},
-    storage::snapshot,
+    snapshot,
 };
 
 use super::*;

@@ -9,8 +9,8 @@ use std::{
 
 use zabra::{
     model::{self, Health, Op, ServerId},
+    snapshot,
     state::{Caller, Command, Txn},
-    storage::snapshot,
 };
 
 use super::{client_of, load::Load, member, mistakes::files, whole};

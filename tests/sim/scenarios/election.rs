@@ -42,7 +42,7 @@ fn votes_for_a_dead_candidate_do_not_linger() {
     let mut world = ensemble(5);
     world.crash(5);
     world.run_until("a server votes for 4", |world| {
-        world.replica(2).zab().last_word(ServerId(1)).is_some_and(|vote| vote.names(ServerId(4)))
+        world.replica(2).zab().latest_vote(ServerId(1)).is_some_and(|vote| vote.names(ServerId(4)))
     });
     world.crash(4);
     let took = world.run_until("the rest agree", |world| world.agree(&[1, 2, 3]));

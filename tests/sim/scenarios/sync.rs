@@ -2,7 +2,8 @@
 
 use zabra::{
     model::{Epoch, Op, ServerId, Zxid},
-    replica::{Effect, Replica, StorageTask},
+    replica::{Effect, Replica},
+    snapshot::StorageTask,
     state::Command,
     zab::{Batch, Body, DiskTask, Downstream, Message, Payloads, Reason, StreamId, Time},
 };

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use zabra::{
     model::{Epoch, ServerId, Zxid},
-    replica::{self, Image, Replica},
+    replica::Replica,
+    snapshot::Image,
     state::Change,
     zab::{Batch, Body, Membership, Seats},
 };
@@ -139,7 +140,7 @@ impl Checker {
         let batches =
             batches.unwrap_or_else(|| panic!("agreement: server {id} committed {applied} without {tip}"));
         for zxid in batches {
-            replica::replay(&mut self.truth, &self.proposed[&zxid], &mut self.changes);
+            self.truth.replay(&self.proposed[&zxid], &mut self.changes);
             self.committed.insert(zxid, self.truth.state.digest());
         }
     }

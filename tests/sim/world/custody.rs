@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use zabra::{
     model::{Path, Zxid},
-    replica::{self, StorageTask},
+    snapshot::StorageTask,
     state::Record,
     zab::DiskTask,
 };
@@ -33,7 +33,7 @@ pub fn lost<'a>(wanted: BTreeSet<Path>, disks: impl Iterator<Item = &'a Disk>) -
 fn nodes(disk: &Disk, through: Zxid) -> BTreeSet<Path> {
     let mut image = disk.snapshot.clone();
     for batch in disk.batches.iter().take_while(|batch| batch.last() <= through) {
-        replica::replay(&mut image, batch, &mut Vec::new());
+        image.replay(batch, &mut Vec::new());
     }
     let path = |record| if let Record::Node(node) = record { Some(node.path) } else { None };
     image.state.records().filter_map(path).collect()

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 use zabra::{
     model::{ClusterId, Epoch, Zxid},
-    replica::{Image, StorageTask},
+    snapshot::{Image, StorageTask},
     state::State,
-    zab::{Batch, DiskId, DiskTask, Recovered, Ticket},
+    zab::{Batch, DiskId, DiskTask, Recovered, TaskId},
 };
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub struct Disk {
     pub committed: Zxid,
     /// A commit point that was not synced.
     pub noted: Zxid,
-    pub waiting: VecDeque<(Option<Ticket>, StorageTask)>,
+    pub waiting: VecDeque<(Option<TaskId>, StorageTask)>,
 }
 
 impl Disk {
@@ -74,8 +74,8 @@ impl Disk {
     }
 
     /// Does the next task, holding the protocol to the contract of each.
-    pub fn perform_next(&mut self) -> Option<Ticket> {
-        let (ticket, task) = self.waiting.pop_front()?;
+    pub fn perform_next(&mut self) -> Option<TaskId> {
+        let (task_id, task) = self.waiting.pop_front()?;
         match task {
             StorageTask::Log(DiskTask::Promise(epoch)) => {
                 assert!(epoch >= self.accepted, "a promise fell");
@@ -115,6 +115,6 @@ impl Disk {
                 self.snapshot = image;
             }
         }
-        ticket
+        task_id
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use zabra::{
-    replica::Image,
-    storage::snapshot,
+    snapshot::{self, Image},
     zab::{Message, StreamId, Time},
 };
 

@@ -2,9 +2,10 @@
 
 use zabra::{
     model::{Error, Role, Roster, ServerId, Zxid},
-    replica::{ConnectionId, Effect, Halt, Image, Output, Replica, Request, StorageTask},
+    replica::{ConnectionId, Effect, Halt, Output, Replica, Request},
+    snapshot::{Image, StorageTask},
     state::Caller,
-    zab::{DiskTask, Message, Reason, StreamId, Ticket, Time},
+    zab::{DiskTask, Message, Reason, StreamId, TaskId, Time},
 };
 
 use super::{Disk, Event, World, custody};
@@ -38,7 +39,7 @@ pub enum Input {
     HandshakeFailed(u64),
     Snapshot(u64, StreamId, Box<Image>),
     SnapshotFailed(u64, StreamId),
-    Stored(Ticket),
+    Stored(TaskId),
     Open(ConnectionId, Caller),
     Requests(ConnectionId, Vec<Request>),
     Close(ConnectionId),
@@ -213,7 +214,7 @@ impl World {
                     replica.receive_snapshot(ServerId(from), stream, *image)
                 }
                 Input::SnapshotFailed(to, stream) => replica.snapshot_failed(ServerId(to), stream),
-                Input::Stored(ticket) => replica.stored(ticket),
+                Input::Stored(task_id) => replica.stored(task_id),
                 Input::Open(connection, caller) => replica.open(connection, caller),
                 Input::Requests(connection, requests) => replica.submit(connection, requests),
                 Input::Close(connection) => replica.close(connection),
@@ -237,14 +238,14 @@ impl World {
         match effect {
             Effect::Send { to, message } if self.servers.contains_key(&to.0) => self.send(id, to.0, message),
             Effect::SendSnapshot { to, stream, image } => self.start_transfer(id, to.0, stream, &image),
-            Effect::Store(ticket, task) => {
+            Effect::Store(task_id, task) => {
                 if let StorageTask::Log(DiskTask::Append(batch)) = &task {
                     self.checker.on_append(id, batch);
                     if batch.prev == Zxid::ZERO && self.role(id) == Some(Role::Leading) {
                         self.founders.push(id);
                     }
                 }
-                self.server(id).disk.waiting.push_back((ticket, task));
+                self.server(id).disk.waiting.push_back((task_id, task));
             }
             Effect::Output { to, outputs, .. } => {
                 if let Some((_, waiting)) = self.connections.get_mut(&to) {
@@ -277,31 +278,31 @@ impl World {
         if !server.disk_is_hung
             && let Some(tasks) = server.syncing.take()
         {
-            if let Some(ticket) = self.perform(id, tasks) {
-                self.give(id, Input::Stored(ticket));
+            if let Some(task_id) = self.perform(id, tasks) {
+                self.give(id, Input::Stored(task_id));
             }
             self.start_disk_work(id);
         }
     }
 
-    fn perform(&mut self, id: u64, tasks: usize) -> Option<Ticket> {
-        let mut last_ticket = None;
+    fn perform(&mut self, id: u64, tasks: usize) -> Option<TaskId> {
+        let mut last_task_id = None;
         for _ in 0..tasks {
             let disk = &mut self.servers.get_mut(&id).unwrap().disk;
             if self.checker.is_on {
                 let held = self.checker.last_committed_on(disk);
-                last_ticket = disk.perform_next().or(last_ticket);
+                last_task_id = disk.perform_next().or(last_task_id);
                 assert!(
                     disk.holds(held),
                     "durability: server {id} removed the committed {held} from its disk"
                 );
             } else {
                 let at_risk = custody::at_risk(disk);
-                last_ticket = disk.perform_next().or(last_ticket);
+                last_task_id = disk.perform_next().or(last_task_id);
                 let lost = custody::lost(at_risk, self.servers.values().map(|server| &server.disk));
                 assert!(lost.is_empty(), "server {id} destroyed the last copy of {lost:?}");
             }
         }
-        last_ticket
+        last_task_id
     }
 }

@@ -9,7 +9,7 @@ use std::fs;
 use fastrand::Rng;
 use zabra::{
     model::{Epoch, Zxid},
-    replica::StorageTask,
+    snapshot::StorageTask,
     state::State,
     storage::{Error, Found, Offline, Storage},
     zab::{DiskId, Recovered},

@@ -1,17 +1,7 @@
-//! What a snapshot holds.
+//! What a server asks of its disk: the protocol's own tasks, and those that save an image.
 
-use crate::{
-    model::Zxid,
-    state::State,
-    zab::{Base, DiskTask},
-};
-
-/// The exact state at one zxid. It shares memory with the live state, so taking one pauses nothing.
-#[derive(Clone, Debug, Default)]
-pub struct Image {
-    pub base: Base,
-    pub state: State,
-}
+use super::Image;
+use crate::{model::Zxid, zab::DiskTask};
 
 /// Work for the disk, to be done in order.
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! The format of an [`Image`]: on disk, between peers, and as a backup.
+//! The bytes of an [`Image`].
 //!
 //! Eight magic bytes are followed by checksummed frames, each salted with its index. The first
 //! holds the version and the image's place in history. Each of the others starts with a `Block`:
@@ -8,8 +8,8 @@ use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::frame;
-use crate::{replica::Image, state::Builder, zab::Base};
+use super::Image;
+use crate::{frame, state::Builder, zab::Base};
 
 const MAGIC: [u8; 8] = *b"ZABRASNP";
 const VERSION: u32 = 2;
