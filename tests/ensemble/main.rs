@@ -14,4 +14,5 @@ mod ports;
 pub mod released;
 mod replication;
 mod takeover;
+mod tutorial;
 pub mod zookeeper;
