@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from rows import ROWS, TARGETED
@@ -42,16 +43,16 @@ def verdict(row, figures, ours, theirs, target):
     return [f"{number(ratio)}x", f"{target:g}x" + (", lower p99" if with_p99 else ""), "met" if met else "**missed**"]
 
 
-def table(title, rows, figures, theirs, ours, target=None, extra=()):
+def table(title, rows, figures, theirs, ours, target=None, extra=(), *, with_targets):
     """Each column is a pair of its name in `figures` and its heading."""
-    lines = []
+    lines, verdicts = [], ["Ratio", "Target", "Result"] if with_targets else ["Ratio"]
     for row in rows:
         found = figures.get(row.name, {})
-        judged = verdict(row, found, ours[0], theirs[0], target or row.target)
+        judged = verdict(row, found, ours[0], theirs[0], target or row.target)[: len(verdicts)]
         cells = [cell(row, found.get(column)) for column, _ in [theirs, ours, *extra]]
         if any(cells[1:]) or (cells[0] and theirs[0] != "zabra"):
             lines.append([row.title + ("†" if row.once else ""), *cells[:2], *judged, *cells[2:]])
-    heading = ["Work", theirs[1], ours[1], "Ratio", "Target", "Result", *(heading for _, heading in extra)]
+    heading = ["Work", theirs[1], ours[1], *verdicts, *(heading for _, heading in extra)]
     return f"### {title}\n\n{markdown(heading, lines)}\n" if lines else ""
 
 
@@ -60,39 +61,39 @@ def markdown(heading, lines):
     return "".join(f"| {' | '.join(line)} |\n" for line in [heading, rule, *lines])
 
 
-def tables(figures, options):
+def tables(figures, options, with_targets=True):
+    section = partial(table, with_targets=with_targets)
     zookeeper, zabra, stream = ("zookeeper", "ZooKeeper"), ("zabra", "zabra"), ("stream", "Rust client")
     unary, others = ("unary", "Unary gRPC"), [row for row in ROWS.values() if row not in TARGETED]
     processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1] or os.uname().machine
     return (
-        table("Against ZooKeeper, over its protocol", TARGETED, figures, zookeeper, zabra)
-        + table("The Rust client, with local reads", TARGETED, figures, ("zabra", "ZooKeeper's protocol"), stream, 0.8)
-        + table("Unary gRPC against etcd, with linearizable reads", TARGETED, figures, ("etcd", "etcd"), unary, 2)
-        + table("Other jobs", others, figures, zookeeper, zabra, extra=[stream, unary])
+        section("Against ZooKeeper, over its protocol", TARGETED, figures, zookeeper, zabra)
+        + section("The Rust client, with local reads", TARGETED, figures, ("zabra", "ZooKeeper's protocol"), stream, 0.8)
+        + section("Unary gRPC against etcd, with linearizable reads", TARGETED, figures, ("etcd", "etcd"), unary, 2)
+        + section("Other jobs", others, figures, zookeeper, zabra, extra=[stream, unary])
         + f"Each figure is the median of {options.runs} runs, or from one run where marked †. The 99th percentile of latency is in\n"
         + f"brackets. The servers and the generator shared {len(os.sched_getaffinity(0))} cores ({processor}) and one disk.\n"
     )
 
 
 def chart(figures):
-    """Bars of zabra's advantage over ZooKeeper on a logarithmic axis, each with a mark at its target."""
+    """Bars of zabra's advantage over ZooKeeper on a logarithmic axis."""
     bars = [(row, advantage(row, figures.get(row.name, {}), "zabra", "zookeeper")) for row in ROWS.values()]
     bars = [(row, ratio) for row, ratio in bars if ratio]
     height = 70 + 22 * len(bars)
     x = lambda ratio: round(390 + 200 * math.log10(min(max(ratio, 0.5), 100)), 1)
     parts = [
         f'<rect width="860" height="{height}" fill="white"/>',
-        '<text x="12" y="22" font-weight="bold">How many times better zabra is than ZooKeeper. A black mark is the target.</text>',
+        '<text x="12" y="22" font-weight="bold">How many times better zabra is than ZooKeeper.</text>',
     ]
     for tick in (1, 2, 5, 10, 20, 50, 100):
         parts.append(f'<path d="M{x(tick)} 36V{height - 28}" stroke="#ddd"/>')
         parts.append(f'<text x="{x(tick)}" y="{height - 12}" text-anchor="middle" fill="#666">{tick}x</text>')
     for index, (row, ratio) in enumerate(bars):
-        y, colour = 50 + 22 * index, "#2b7bba" if ratio >= row.target else "#e08a2e"
+        y = 50 + 22 * index
         parts.append(f'<text x="320" y="{y + 4}" text-anchor="end">{row.title}</text>')
-        parts.append(f'<path d="M{x(1)} {y}H{x(ratio)}" stroke="{colour}" stroke-width="14"/>')
-        parts.append(f'<path d="M{x(row.target)} {y - 9}v18" stroke="black" stroke-width="2"/>')
-        parts.append(f'<text x="{x(max(ratio, row.target)) + 6:.1f}" y="{y + 4}">{number(ratio)}x</text>')
+        parts.append(f'<path d="M{x(1)} {y}H{x(ratio)}" stroke="#2b7bba" stroke-width="14"/>')
+        parts.append(f'<text x="{x(max(ratio, 1)) + 6:.1f}" y="{y + 4}">{number(ratio)}x</text>')
     head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 {height}" font-family="sans-serif" font-size="13">'
     return "\n".join([head, *parts, "</svg>\n"])
 
@@ -102,5 +103,5 @@ def write_page(page, figures, options):
     picture = page.with_suffix(".svg")
     picture.write_text(chart(figures))
     before, _, rest = (page.read_text() if page.exists() else "# Performance\n\n").partition(BEGIN)
-    section = f"![zabra's advantage over ZooKeeper]({picture.name})\n\n{tables(figures, options)}"
+    section = f"![zabra's advantage over ZooKeeper]({picture.name})\n\n{tables(figures, options, with_targets=False)}"
     page.write_text(f"{before}{BEGIN}\n\n{section}\n{END}" + (rest.partition(END)[2] or "\n"))

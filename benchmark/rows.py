@@ -33,7 +33,7 @@ ROWS = {row.name: row for row in [
     Row("reads-150", "throughput", "Reads, 150x1", 1.6, "reads -c 150 -i 1", WITH_ETCD),
     Row("kill", "failover", "Gap after kill -9 of the leader", 10, columns=USUAL, unit="ms"),
     Row("freeze", "failover", "Gap after the leader freezes", 20, columns=USUAL, unit="ms"),
-    Row("memory", "million", "1M nodes: resident memory", 4, unit="MB", once=True),
+    Row("memory", "million", "1M nodes: resident memory, default JVM heap", 4, unit="MB", once=True),
     Row("restart", "million", "1M nodes: restart of all three", 5, unit="ms"),
     Row("worst", "million", "1M nodes: worst request while loading", 5, unit="ms", once=True),
     Row("transactions", "wide", "Transactions of 10 sets, 30x32", work="transactions -k 1000", size=10),
