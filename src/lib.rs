@@ -5,6 +5,7 @@
 //! and are behind the default `server` feature; `docs/architecture.md` tours them.
 
 pub mod client;
+mod lock;
 pub mod model;
 pub mod proto;
 

@@ -5,13 +5,10 @@ use sha1::{Digest, Sha1};
 
 use crate::{
     config::Config,
-    model::{Acl, Error, Identity, Password},
+    limits::{LOGIN_ID_BYTES, LOGINS},
+    model::{Acl, Error, Identity},
     state::Caller,
 };
-
-/// A caller's logins travel with each of its writes, so their number and size are bounded.
-const MAX_LOGINS: usize = 32;
-const MAX_ID_BYTES: usize = 1024;
 
 /// Logs in with `user:password`. Any password is accepted; a wrong one just matches no ACL.
 pub fn digest(config: &Config, caller: &mut Caller, credential: &[u8]) -> Result<(), Error> {
@@ -45,13 +42,6 @@ pub fn digest_id(credential: &[u8]) -> String {
     format!("{}:{}", String::from_utf8_lossy(user), BASE64_STANDARD.encode(Sha1::digest(credential)))
 }
 
-/// The secret of a session that is about to be opened.
-pub fn session_password() -> Password {
-    let mut password = Password([0; 16]);
-    getrandom::fill(&mut password.0).expect("the operating system gives random bytes");
-    password
-}
-
 /// Refuses an ACL that names a kind of login that is off here, since it would lock its node away.
 /// This depends on the server's settings, so it is checked before proposing and not in `apply`.
 pub fn vet_acl(config: &Config, acl: &Acl) -> Result<(), Error> {
@@ -64,11 +54,11 @@ pub fn vet_acl(config: &Config, acl: &Acl) -> Result<(), Error> {
 
 fn add(caller: &mut Caller, identity: Identity, is_super: bool) -> Result<(), Error> {
     if !caller.logins.contains(&identity) {
-        if identity.parts().1.len() > MAX_ID_BYTES {
-            return Err(Error::AuthFailed(format!("the id is longer than {MAX_ID_BYTES} bytes")));
+        if identity.parts().1.len() > LOGIN_ID_BYTES {
+            return Err(Error::AuthFailed(format!("the id is longer than {LOGIN_ID_BYTES} bytes")));
         }
-        if caller.logins.len() >= MAX_LOGINS {
-            return Err(Error::AuthFailed(format!("a connection may have at most {MAX_LOGINS} logins")));
+        if caller.logins.len() >= LOGINS {
+            return Err(Error::AuthFailed(format!("a connection may have at most {LOGINS} logins")));
         }
         caller.logins.push(identity);
     }
@@ -106,8 +96,8 @@ mod tests {
     #[test]
     fn logins_are_bounded_in_number_and_size() {
         let (config, mut caller) = (config("superUser", "root"), Caller::default());
-        assert!(digest(&config, &mut caller, &[b'u'; MAX_ID_BYTES]).is_err());
-        (0..MAX_LOGINS).for_each(|n| sasl(&config, &mut caller, &n.to_string()).unwrap());
+        assert!(digest(&config, &mut caller, &[b'u'; LOGIN_ID_BYTES]).is_err());
+        (0..LOGINS).for_each(|n| sasl(&config, &mut caller, &n.to_string()).unwrap());
         assert!(sasl(&config, &mut caller, "root").is_err() && !caller.is_super);
         assert_eq!(sasl(&config, &mut caller, "0"), Ok(()));
     }

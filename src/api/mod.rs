@@ -1,7 +1,6 @@
-//! The front ends. Each translates its protocol to and from the node's one request type, and holds
-//! no rule of its own.
+//! The front ends. Each translates its protocol to and from the node's typed calls. The rules are
+//! in the node and the bounds in `limits`.
 
-mod budget;
 pub mod grpc;
 pub mod http;
 pub mod listener;
@@ -11,7 +10,7 @@ pub mod zookeeper;
 
 use std::{net::SocketAddr, sync::Arc, time::SystemTime};
 
-use crate::{config::Config, node::Handle, state::Caller};
+use crate::{config::Config, limits::ServerLimits, node::Handle, state::Caller};
 
 /// What the front ends of one server share. It is cheap to clone.
 #[derive(Clone)]
@@ -20,18 +19,13 @@ pub struct Context {
     pub config: Arc<Config>,
     pub zookeeper_clients: Arc<zookeeper::Clients>,
     pub word_baseline: Arc<words::Baseline>,
-    budget: Arc<budget::Budget>,
+    limits: Arc<ServerLimits>,
 }
 
 impl Context {
     pub fn new(node: Handle, config: Arc<Config>) -> Context {
-        Context {
-            node,
-            config,
-            zookeeper_clients: Arc::default(),
-            word_baseline: Arc::default(),
-            budget: Arc::default(),
-        }
+        let limits = Arc::new(ServerLimits::new(config.max_connections, config.max_connections_per_ip));
+        Context { node, config, zookeeper_clients: Arc::default(), word_baseline: Arc::default(), limits }
     }
 }
 

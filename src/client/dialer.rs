@@ -15,19 +15,41 @@ use tonic::{
 };
 
 use super::{Options, Result};
-use crate::{model::Error, proto::error_from_status};
+use crate::{
+    model::Error,
+    proto::{
+        error_from_status,
+        wire::{admin_client::AdminClient, election_client::ElectionClient, tree_client::TreeClient},
+    },
+};
 
 /// A server that leaves a connection attempt or an HTTP/2 ping unanswered for this long is given up.
 const TRANSPORT_TIMEOUT: Duration = Duration::from_secs(4);
 const WINDOW_BYTES: u32 = 4 << 20;
 
 /// Messages are bounded by the server, from limits that only it knows.
-pub(super) const ANY_SIZE: usize = usize::MAX;
+const ANY_SIZE: usize = usize::MAX;
 
 /// A connection of its own to one server, so that a stalled stream holds up no other.
-pub(super) struct Line {
+pub(super) struct Transport {
     pub server: usize,
-    pub transport: InterceptedService<Channel, Login>,
+    service: Service,
+}
+
+type Service = InterceptedService<Channel, Login>;
+
+impl Transport {
+    pub fn tree(self) -> TreeClient<Service> {
+        TreeClient::new(self.service).max_decoding_message_size(ANY_SIZE)
+    }
+
+    pub fn election(self) -> ElectionClient<Service> {
+        ElectionClient::new(self.service).max_decoding_message_size(ANY_SIZE)
+    }
+
+    pub fn admin(self) -> AdminClient<Service> {
+        AdminClient::new(self.service)
+    }
 }
 
 #[derive(Clone)]
@@ -92,22 +114,22 @@ impl Dialer {
     }
 
     /// It connects at its first call.
-    pub fn line(&self, server: usize) -> Line {
+    pub fn transport(&self, server: usize) -> Transport {
         let channel = self.servers[server].1.connect_lazy();
-        Line { server, transport: InterceptedService::new(channel, self.login.clone()) }
+        Transport { server, service: InterceptedService::new(channel, self.login.clone()) }
     }
 
     /// Makes `attempt` on one server after another, until it succeeds, fails for a reason that
     /// another try would not change, or patience runs out.
-    pub async fn retry<T, F>(&self, attempt: impl Fn(Line) -> F) -> Result<T>
+    pub async fn retry<T, F>(&self, attempt: impl Fn(Transport) -> F) -> Result<T>
     where
         F: Future<Output = std::result::Result<T, Status>>,
     {
         let (start, mut server, mut failures) = (Instant::now(), self.preferred(), 0);
-        // What a server said tells more than that another could not be reached.
+        // An error that a server reported is more useful than a failure to reach another one.
         let mut reported = None;
         loop {
-            let status = match attempt(self.line(server)).await {
+            let status = match attempt(self.transport(server)).await {
                 Ok(value) => {
                     self.ever_answered.store(true, Relaxed);
                     return Ok(value);

@@ -15,9 +15,9 @@ use tokio::{
 use super::{
     Result, Shared,
     dialer::{Dialer, is_transient},
-    ledger::{Ledger, Marking, Patience, Submission},
-    link::{self, Link},
     pending::{Feeder, Sink},
+    pipeline::{self, Pipeline},
+    queue::{CallQueue, Patience, Submission},
 };
 use crate::{
     model::{Error, SessionId},
@@ -47,29 +47,26 @@ struct Driver {
     inbox: Vec<Command>,
     /// Every handle has been dropped.
     orphaned: bool,
-    ledger: Ledger,
-    /// The watches and waits of the present link, by the id of the call that began them.
+    queue: CallQueue,
+    /// The watches and waits of the present pipeline, by the id of the call that began them.
     feeds: HashMap<u64, Feeder>,
-    /// A zxid through which every feed has had its news, since news precedes any reply that reveals it.
+    /// Every feed has had its events through this zxid, because a server sends an event before any reply
+    /// that reveals it.
     fed_through: Option<wire::Done>,
     session: Option<wire::OpenResponse>,
     lease: watch::Sender<Option<Instant>>,
-    /// Links and attempts that have failed since the last reply.
+    /// Pipelines and attempts that have failed since the last reply.
     failures: usize,
 }
 
 /// Makes the first connection, and leaves a task to drive it.
 pub(super) async fn start(dialer: Arc<Dialer>, session_timeout_ms: Option<u32>) -> Result<Shared> {
     let open = session_timeout_ms.map(|timeout_ms| call::Kind::OpenSession(wire::OpenRequest { timeout_ms }));
-    let link = dialer.retry(|line| Link::open(line, open.clone(), MAX_SILENCE)).await?;
-    dialer.prefer(link.server);
-    let session = link.session.as_ref().map(|attached| {
+    let pipeline = dialer.retry(|transport| Pipeline::open(transport, open.clone(), MAX_SILENCE)).await?;
+    dialer.prefer(pipeline.server);
+    let session = pipeline.session.as_ref().map(|attached| {
         (SessionId(attached.response.id), Duration::from_millis(attached.response.timeout_ms.into()))
     });
-    let marking = match session {
-        Some(_) => Marking::Sequence,
-        None => Marking::RequestId { prefix: unique_id() },
-    };
 
     let (sender, commands) = mpsc::unbounded_channel();
     let (lease_sender, lease) = watch::channel(Some(Instant::now()));
@@ -78,14 +75,14 @@ pub(super) async fn start(dialer: Arc<Dialer>, session_timeout_ms: Option<u32>) 
         commands,
         inbox: Vec::new(),
         orphaned: false,
-        ledger: Ledger::new(marking, Instant::now()),
+        queue: CallQueue::new(session.is_none().then(unique_id), Instant::now()),
         feeds: HashMap::new(),
         fed_through: None,
         session: None,
         lease: lease_sender,
         failures: 0,
     };
-    tokio::spawn(driver.run(link));
+    tokio::spawn(driver.run(pipeline));
     Ok(Shared { commands: sender, dialer, session, lease })
 }
 
@@ -97,24 +94,24 @@ pub(super) fn unique_id() -> String {
 }
 
 impl Driver {
-    async fn run(mut self, first: Link) {
+    async fn run(mut self, first: Pipeline) {
         let mut next = Some(first);
-        while let Some(link) = next {
-            let server = link.server;
-            let Err(cause) = self.serve(link).await else { break };
+        while let Some(pipeline) = next {
+            let server = pipeline.server;
+            let Err(cause) = self.serve(pipeline).await else { break };
             tracing::debug!(server = self.dialer.address(server), %cause, "lost the stream");
-            self.ledger.rewind(0);
+            self.queue.rewind(0);
             self.end_feeds();
-            next = self.reconnect(server, link::outage(cause)).await;
+            next = self.reconnect(server, pipeline::outage(cause)).await;
         }
         self.lease.send_replace(None);
-        self.ledger.fail_all(&Error::SessionExpired);
+        self.queue.fail_all(&Error::SessionExpired);
     }
 
-    /// Uses a link until it fails, or nothing is left to do.
-    async fn serve(&mut self, mut link: Link) -> Result<()> {
-        self.dialer.prefer(link.server);
-        if let Some(attached) = link.session.take() {
+    /// Uses a pipeline until it fails, or nothing is left to do.
+    async fn serve(&mut self, mut pipeline: Pipeline) -> Result<()> {
+        self.dialer.prefer(pipeline.server);
+        if let Some(attached) = pipeline.session.take() {
             self.session = Some(attached.response);
             self.extend_lease(attached.asked_at);
         }
@@ -125,22 +122,22 @@ impl Driver {
 
         while !self.is_finished() {
             let now = Instant::now();
-            while let Some(batch) = self.ledger.next_batch(link.max_message_bytes, now) {
-                link.send(batch);
+            while let Some(batch) = self.queue.next_batch(pipeline.max_message_bytes, now) {
+                pipeline.send(batch);
             }
             tokio::select! {
-                replies = link.receive() => {
-                    self.receive(replies.map_err(|status| self.dialer.error(link.server, &status))?)?;
+                replies = pipeline.receive() => {
+                    self.receive(replies.map_err(|status| self.dialer.error(pipeline.server, &status))?)?;
                     silent_ticks = 0;
                 }
                 _ = self.commands.recv_many(&mut self.inbox, COMMANDS_AT_ONCE), if !self.orphaned => {
-                    if self.admit() == Some(link.server) {
+                    if self.admit() == Some(pipeline.server) {
                         return Err(Error::Unavailable("a watch needed another server".into()));
                     }
                 }
                 _ = ticks.tick() => {
                     if silent_ticks == TICKS_OF_SILENCE {
-                        return Err(self.dialer.error(link.server, &link::silence()));
+                        return Err(self.dialer.error(pipeline.server, &pipeline::silence()));
                     }
                     silent_ticks += 1;
                     self.tick();
@@ -151,13 +148,13 @@ impl Driver {
     }
 
     /// Goes round the servers until one takes the session, it has ended, or nothing is left to do.
-    async fn reconnect(&mut self, mut server: usize, mut cause: Error) -> Option<Link> {
+    async fn reconnect(&mut self, mut server: usize, mut cause: Error) -> Option<Pipeline> {
         while cause != Error::SessionExpired {
             self.failures += 1;
             self.dialer.back_off(self.failures).await;
             self.inbox.extend(std::iter::from_fn(|| self.commands.try_recv().ok()));
             self.admit();
-            self.ledger.give_up(self.dialer.patience, &cause, Instant::now());
+            self.queue.give_up(self.dialer.patience, &cause, Instant::now());
             if self.is_finished() {
                 break;
             }
@@ -167,10 +164,10 @@ impl Driver {
                 let (session, timeout_ms) = (session.session.clone(), session.timeout_ms);
                 call::Kind::ResumeSession(call::ResumeSession { session, timeout_ms })
             });
-            match Link::open(self.dialer.line(server), resume, self.silence()).await {
-                Ok(link) => return Some(link),
+            match Pipeline::open(self.dialer.transport(server), resume, self.silence()).await {
+                Ok(pipeline) => return Some(pipeline),
                 Err(status) => match self.dialer.error(server, &status) {
-                    // With no quorum some servers are out of reach, which is the less telling of the two.
+                    // Without a quorum some servers are bound to be unreachable, so keep the better error.
                     Error::Unavailable(_) if cause == Error::NoQuorum => {}
                     error => cause = error,
                 },
@@ -179,7 +176,8 @@ impl Driver {
         None
     }
 
-    /// Tells each how far it got, since the next server may not hold the history of its last event.
+    /// Ends the feeds, and tells each how far it got. The next server may not have the history to resume
+    /// one from its last event, which can be long ago.
     fn end_feeds(&mut self) {
         let through = self.fed_through.take();
         for (_, feeder) in self.feeds.drain() {
@@ -188,7 +186,7 @@ impl Driver {
     }
 
     fn is_finished(&self) -> bool {
-        self.orphaned && self.ledger.is_empty()
+        self.orphaned && self.queue.is_empty()
     }
 
     fn silence(&self) -> Duration {
@@ -210,7 +208,7 @@ impl Driver {
         });
     }
 
-    /// Moves the inbox to the ledger. Gives the server that a watch wants to leave, if any.
+    /// Moves the inbox to the queue. Gives the server that a watch wants to leave, if any.
     fn admit(&mut self) -> Option<usize> {
         let (mut inbox, now, mut leave) = (std::mem::take(&mut self.inbox), Instant::now(), None);
         for command in inbox.drain(..) {
@@ -219,7 +217,7 @@ impl Driver {
                     if matches!(submission.call, call::Kind::CloseSession(_)) {
                         self.lease.send_replace(None);
                     }
-                    self.ledger.admit(submission, now);
+                    self.queue.admit(submission, now);
                 }
                 Command::Leave(server) => leave = Some(server),
             }
@@ -235,16 +233,16 @@ impl Driver {
     }
 
     fn own_call(&mut self, call: call::Kind) {
-        self.ledger
+        self.queue
             .admit(Submission { call, sink: Sink::Nowhere, patience: Patience::Limited }, Instant::now());
     }
 
-    /// Leaves some call unanswered, so that silence until the next tick means something.
+    /// Makes sure that some call is unanswered, so that a silent server is known to be a failed one.
     fn tick(&mut self) {
         let abandoned: Vec<_> = self.feeds.extract_if(|_, feeder| feeder.is_abandoned()).collect();
         abandoned.into_iter().for_each(|(id, _)| self.own_call(call::Kind::Cancel(id)));
         match (&self.session, self.feeds.is_empty()) {
-            (_, true) if !self.ledger.is_empty() => {}
+            (_, true) if !self.queue.is_empty() => {}
             // A server that has lost its leader answers a ping that has no session, and falls behind.
             (None, false) => self.own_call(call::Kind::Sync(wire::SyncRequest {})),
             _ => self.own_call(call::Kind::Ping(call::Ping {})),
@@ -256,14 +254,14 @@ impl Driver {
         let confused = || Error::Unavailable("the server sent a reply that answers nothing".into());
         for wire::Reply { id, kind } in replies {
             match kind.ok_or_else(confused)? {
-                news @ (reply::Kind::Events(_) | reply::Kind::Turn(_)) => self.forward(id, news),
+                event @ (reply::Kind::Events(_) | reply::Kind::Turn(_)) => self.forward(id, event),
                 answer => {
                     self.check(&answer)?;
                     if let reply::Kind::Done(done) = answer {
-                        // Only a feed's call has an id, and a new feed's past is still to come.
+                        // Only a feed's call has an id. Its earlier events follow this reply, so it is not up to date.
                         self.fed_through = (id == 0).then_some(done);
                     }
-                    let (sent_at, feeder) = self.ledger.answer(answer, now).ok_or_else(confused)?;
+                    let (sent_at, feeder) = self.queue.answer(answer, now).ok_or_else(confused)?;
                     self.feeds.extend(feeder.map(|feeder| (id, feeder)));
                     last_sent_at = Some(sent_at);
                 }
@@ -283,16 +281,16 @@ impl Driver {
         if !is_transient(&error) && error != Error::SessionExpired {
             return Ok(());
         }
-        self.ledger.rewind(usize::from(error != Error::OutcomeUnknown));
+        self.queue.rewind(usize::from(error != Error::OutcomeUnknown));
         Err(error)
     }
 
-    fn forward(&mut self, id: u64, news: reply::Kind) {
+    fn forward(&mut self, id: u64, event: reply::Kind) {
         let Some(feeder) = self.feeds.get(&id) else { return };
-        // Cutting a feed within one write's events could cut it there every time.
-        let is_whole = !matches!(&news, reply::Kind::Events(events) if events.more);
-        let is_last = matches!(news, reply::Kind::Turn(reply::Turn { fencing_token: None }));
-        feeder.send(news);
+        // A full feed is ended only between writes. Otherwise a write with many events might never get through.
+        let is_whole = !matches!(&event, reply::Kind::Events(events) if events.more);
+        let is_last = matches!(event, reply::Kind::Turn(reply::Turn { fencing_token: None }));
+        feeder.send(event);
         if is_last {
             self.feeds.remove(&id);
         } else if is_whole && feeder.is_full() {

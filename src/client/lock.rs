@@ -1,7 +1,4 @@
-//! Locks and elections.
-//!
-//! A contender creates a ticket, an ephemeral sequential node, and the server tells it when the
-//! tickets before it have gone. These are the same tickets that the `Lock` and `Election` services use.
+//! Locks and elections: the [recipe](crate::lock) over a client's session, and a guard for its holder.
 
 use std::time::Instant;
 
@@ -10,26 +7,19 @@ use tokio::sync::watch;
 
 use super::{
     Client, Created, NewNode, Pending, Result, Transaction, Updates,
-    dialer::{ANY_SIZE, Line},
+    dialer::Transport,
     driver::Lease,
-    ledger::Patience,
     pending::{Feed, Sink},
+    queue::Patience,
 };
 use crate::{
+    lock::{self, Contender, Leader, Ticket, TicketGuard, unless_missing},
     model::{Error, Expect, Path, Zxid},
     proto::{
-        FromReply, ticket_prefix,
-        wire::{self, call, election_client::ElectionClient, reply},
+        FromReply,
+        wire::{self, call, reply},
     },
 };
-
-/// The holder of a lock, or the winner of an election.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leader {
-    pub ticket: Path,
-    pub fencing_token: Zxid,
-    pub data: Bytes,
-}
 
 impl Client {
     /// Waits for the lock `path`, which is created if it is missing. Contenders are served in order,
@@ -42,25 +32,25 @@ impl Client {
     /// Waits to lead the election `path`, which is a lock whose holder shows `data` to observers.
     /// Setting the data of [`LockGuard::ticket`] changes what they see.
     pub async fn campaign(&self, path: impl AsRef<str>, data: impl Into<Bytes>) -> Result<LockGuard> {
-        let node = NewNode::new(ticket_prefix(&Path::new(path.as_ref())?)?).data(data);
-        let node = node.ephemeral().sequential().parents();
-        loop {
-            let ticket = Ticket::take(self, node.clone()).await?;
-            let mut turns = Turns::new(&ticket);
-            // A waiter whose ticket was deleted joins the queue again.
-            if turns.next().await? == Turn::Granted {
-                return Ok(LockGuard::new(ticket, turns));
+        let (guard, mut turns) = lock::acquire(self, &Path::new(path.as_ref())?, data.into()).await?;
+        let (client, ticket, (holding, held)) = (self.clone(), guard.ticket.clone(), watch::channel(()));
+        tokio::spawn(async move {
+            tokio::select! {
+                () = holding.closed() => {}
+                () = lapse(client.shared.lease.clone()) => {}
+                // The turn is granted again on each new pipeline.
+                () = async { while client.await_turn(&ticket, &mut turns).await == Ok(true) {} } => {}
             }
-        }
+        });
+        Ok(LockGuard { guard, held })
     }
 
     /// Follows who leads the election, or holds the lock, `path`.
     pub fn observe(&self, path: impl AsRef<str>) -> Updates<Option<Leader>> {
         let request = wire::ObserveRequest { path: path.as_ref().into() };
-        let open = move |line: Line| {
-            let mut election = ElectionClient::new(line.transport).max_decoding_message_size(ANY_SIZE);
+        let open = move |transport: Transport| {
             let request = request.clone();
-            async move { election.observe(request).await }
+            async move { transport.election().observe(request).await }
         };
         Updates::follow(self.shared.dialer.clone(), open, |response| {
             let Some(wire::Ticket { ticket, fencing_token, data }) = response.leader else { return Ok(None) };
@@ -76,44 +66,31 @@ impl Client {
 /// before anyone else can gain it. Work under the lock should race [`LockGuard::lost`].
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
-    ticket: Ticket,
+    guard: TicketGuard<Client>,
     /// Closes when the lock is lost.
     held: watch::Receiver<()>,
 }
 
 impl LockGuard {
-    fn new(ticket: Ticket, mut turns: Turns) -> LockGuard {
-        let (holding, held) = watch::channel(());
-        let lease = ticket.client.shared.lease.clone();
-        tokio::spawn(async move {
-            tokio::select! {
-                () = holding.closed() => {}
-                () = lapse(lease) => {}
-                () = async { while turns.next().await == Ok(Turn::Granted) {} } => {}
-            }
-        });
-        LockGuard { ticket, held }
-    }
-
     /// Rises from each holder to the next. A process can be paused just after it has checked the
     /// guard, so whatever the lock protects should refuse a lower token than the highest it has seen.
     pub fn fencing_token(&self) -> Zxid {
-        self.ticket.czxid
+        self.guard.ticket.czxid
     }
 
     /// The node that stands for this hold.
     pub fn ticket(&self) -> &Path {
-        &self.ticket.path
+        &self.guard.ticket.path
     }
 
     /// An empty transaction that fails unless the lock is still held, however late it arrives.
     pub fn fenced(&self) -> Transaction {
-        self.ticket.check()
+        check(&self.guard.ticket)
     }
 
     /// Whether nobody else can have the lock now, short of someone deleting the ticket.
     pub fn is_held(&self) -> bool {
-        let lease = *self.ticket.client.shared.lease.borrow();
+        let lease = *self.guard.contender.shared.lease.borrow();
         lease.is_some_and(|until| Instant::now() < until) && self.held.has_changed().is_ok()
     }
 
@@ -124,20 +101,18 @@ impl LockGuard {
     }
 
     /// Releases the lock, as dropping the guard does, and waits until that has taken effect.
-    pub async fn release(mut self) -> Result<()> {
-        let (sink, deleted) = Pending::new(wire::MultiResponse::from_reply);
-        self.ticket.on_deleted = sink;
-        let client = self.ticket.client.clone();
-        drop(self);
-        // The delete is never given up, but the ping behind it is, which bounds the wait.
-        let pinged = client.call(call::Kind::Ping(call::Ping {}), wire::Done::from_reply).await;
-        let outcome = match pinged {
+    pub async fn release(self) -> Result<()> {
+        let (client, (sink, deleted)) =
+            (self.guard.contender.clone(), Pending::new(wire::MultiResponse::from_reply));
+        delete(&client, &self.guard.keep(), sink);
+        drop(self.held);
+        // The delete is never given up. The ping behind it is, so waiting for that first bounds the wait.
+        let outcome = match client.call(call::Kind::Ping(call::Ping {}), wire::Done::from_reply).await {
             Ok(_) => deleted.await,
             Err(error) => Err(error),
         };
-        match outcome {
+        match unless_missing(outcome) {
             Ok(_) | Err(Error::SessionExpired) => Ok(()),
-            Err(Error::Step { cause, .. }) if matches!(*cause, Error::NoNode(_)) => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -153,80 +128,45 @@ async fn lapse(mut lease: Lease) {
     }
 }
 
-/// A place in a lock's queue, which dropping gives up.
-struct Ticket {
-    client: Client,
-    path: Path,
-    /// If the lock's node is deleted and made again, another ticket may get the same path.
-    czxid: Zxid,
-    on_deleted: Sink,
-}
+impl Contender for Client {
+    type Turns = Option<Feed>;
 
-impl Ticket {
-    async fn take(client: &Client, node: NewNode) -> Result<Ticket> {
+    fn create(
+        &self,
+        prefix: &Path,
+        data: Bytes,
+        _: Option<Zxid>,
+    ) -> impl Future<Output = Result<(Ticket, Option<Feed>)>> + Send + 'static {
+        let node = NewNode::new(prefix).data(data).ephemeral().sequential().parents();
         let (sink, created) = Pending::new(Created::from_reply);
-        client.submit(call::Kind::Create(node.0), sink, Patience::WhileSessionLives);
-        let client = client.clone();
-        // If the caller stops waiting, the task still gets the ticket, and drops it.
-        let taking = tokio::spawn(async move {
-            created.await.map(|Created { path, stat }| Ticket {
-                client,
-                path,
-                czxid: stat.czxid,
-                on_deleted: Sink::Nowhere,
-            })
-        });
-        taking.await.unwrap_or(Err(Error::SessionExpired))
+        self.submit(call::Kind::Create(node.0), sink, Patience::WhileSessionLives);
+        async { created.await.map(|Created { path, stat }| (Ticket { path, czxid: stat.czxid }, None)) }
     }
 
-    fn check(&self) -> Transaction {
-        Transaction::new().check(&self.path, Expect::Created(self.czxid))
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        let delete = call::Kind::Multi(self.check().delete(&self.path, None).0);
-        self.client.submit(delete, std::mem::take(&mut self.on_deleted), Patience::WhileSessionLives);
-    }
-}
-
-#[derive(PartialEq, Eq)]
-enum Turn {
-    Granted,
-    Gone,
-}
-
-/// What the servers report of a ticket. Each new link grants it again.
-struct Turns {
-    client: Client,
-    path: Path,
-    czxid: Zxid,
-    feed: Option<Feed>,
-}
-
-impl Turns {
-    fn new(ticket: &Ticket) -> Turns {
-        Turns { client: ticket.client.clone(), path: ticket.path.clone(), czxid: ticket.czxid, feed: None }
-    }
-
-    async fn next(&mut self) -> Result<Turn> {
+    async fn await_turn(&self, ticket: &Ticket, turns: &mut Option<Feed>) -> Result<bool> {
         loop {
-            let feed = self.feed.get_or_insert_with(|| {
-                let (sink, feed) = Feed::new();
-                let call = call::Kind::AwaitTurn(call::AwaitTurn { ticket: self.path.as_str().into() });
-                self.client.submit(call, sink, Patience::WhileSessionLives);
-                feed
+            let feed = turns.get_or_insert_with(|| {
+                let call = call::Kind::AwaitTurn(call::AwaitTurn { ticket: ticket.path.as_str().into() });
+                self.feed(call, Patience::WhileSessionLives)
             });
-            match feed.next().await {
-                Ok(Some(reply::Kind::Turn(turn))) if turn.fencing_token == Some(self.czxid.0) => {
-                    return Ok(Turn::Granted);
-                }
-                Ok(Some(reply::Kind::Turn(_))) | Err(Error::NoNode(_)) => return Ok(Turn::Gone),
-                Ok(Some(_)) => {}
-                Ok(None) => self.feed = None,
-                Err(error) => return Err(error),
+            match feed.next().await? {
+                Some(reply::Kind::Turn(turn)) => return Ok(turn.fencing_token == Some(ticket.czxid.0)),
+                Some(_) => {}
+                None => *turns = None,
             }
         }
     }
+
+    fn withdraw(&self, ticket: &Ticket) {
+        delete(self, ticket, Sink::Nowhere);
+    }
+}
+
+fn check(ticket: &Ticket) -> Transaction {
+    Transaction::new().check(&ticket.path, Expect::Created(ticket.czxid))
+}
+
+fn delete(client: &Client, ticket: &Ticket, sink: Sink) {
+    let call = call::Kind::Multi(check(ticket).delete(&ticket.path, None).0);
+    client.submit(call, sink, Patience::WhileSessionLives);
 }

@@ -23,12 +23,13 @@
 
 mod admin;
 mod dialer;
+mod download;
 mod driver;
-mod ledger;
-mod link;
 mod lock;
 mod options;
 mod pending;
+mod pipeline;
+mod queue;
 mod read;
 mod updates;
 mod watch;
@@ -37,7 +38,7 @@ mod write;
 use std::{sync::Arc, time::Duration};
 
 pub use admin::{Admin, Backup};
-pub use lock::{Leader, LockGuard};
+pub use lock::LockGuard;
 pub use options::Options;
 pub use pending::Pending;
 pub use read::{Node, Page, Scan, Usage};
@@ -51,10 +52,10 @@ pub use write::{Created, NewNode, Transaction};
 use self::{
     dialer::Dialer,
     driver::{Command, Lease},
-    ledger::{Patience, Submission},
-    pending::Sink,
+    pending::{Feed, Sink},
+    queue::{Patience, Submission},
 };
-pub use crate::model::Entry;
+pub use crate::{lock::Leader, model::Entry};
 use crate::{
     model::{Error, SessionId},
     proto::{
@@ -142,12 +143,18 @@ impl Client {
         pending
     }
 
+    fn feed(&self, call: call::Kind, patience: Patience) -> Feed {
+        let (sink, feed) = Feed::new();
+        self.submit(call, sink, patience);
+        feed
+    }
+
     fn submit(&self, call: call::Kind, sink: Sink, patience: Patience) {
         self.command(Command::Call(Submission { call, sink, patience }));
     }
 
     fn command(&self, command: Command) {
-        // The driver stops only when the session ends, which is how a dropped sink is read.
+        // The driver stops only when the session ends, so a caller takes a dropped sink to mean that.
         let _ = self.shared.commands.send(command);
     }
 }

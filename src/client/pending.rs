@@ -41,16 +41,14 @@ impl<T> Future for Pending<T> {
 }
 
 /// Where a call's answer goes.
-#[derive(Default)]
 pub(super) enum Sink {
-    #[default]
     Nowhere,
     Once(oneshot::Sender<Kind>),
     Feed(Feeder),
 }
 
 impl Sink {
-    /// Gives back a feed that the server has accepted, for the news that follows.
+    /// Gives back a feed that the server has accepted, for the events that follow.
     pub fn answer(self, reply: Kind) -> Option<Feeder> {
         match self {
             Sink::Nowhere => None,
@@ -68,26 +66,26 @@ impl Sink {
     }
 }
 
-/// The answer to a watch or to a wait for a turn, and then its news. It ends with the stream that it
+/// The answer to a watch or to a wait for a turn, and then its events. It ends with the stream that it
 /// came over, perhaps with a `Done` that says how far it got, or when it has been left unread for too
 /// long. Its owner then asks again.
-pub(super) struct Feed {
-    news: mpsc::UnboundedReceiver<(Kind, usize)>,
+pub(crate) struct Feed {
+    replies: mpsc::UnboundedReceiver<(Kind, usize)>,
     backlog_bytes: Arc<AtomicUsize>,
     answered: bool,
 }
 
 pub(super) struct Feeder {
-    news: mpsc::UnboundedSender<(Kind, usize)>,
+    replies: mpsc::UnboundedSender<(Kind, usize)>,
     backlog_bytes: Arc<AtomicUsize>,
 }
 
 impl Feed {
-    pub fn new() -> (Sink, Feed) {
-        let (sender, news) = mpsc::unbounded_channel();
+    pub(super) fn new() -> (Sink, Feed) {
+        let (sender, replies) = mpsc::unbounded_channel();
         let backlog_bytes = Arc::<AtomicUsize>::default();
-        let feeder = Feeder { news: sender, backlog_bytes: backlog_bytes.clone() };
-        (Sink::Feed(feeder), Feed { news, backlog_bytes, answered: false })
+        let feeder = Feeder { replies: sender, backlog_bytes: backlog_bytes.clone() };
+        (Sink::Feed(feeder), Feed { replies, backlog_bytes, answered: false })
     }
 
     pub fn is_answered(&self) -> bool {
@@ -96,7 +94,7 @@ impl Feed {
 
     /// `None` means that it has ended. It is safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Kind>> {
-        let Some((reply, bytes)) = self.news.recv().await else {
+        let Some((reply, bytes)) = self.replies.recv().await else {
             return if self.answered { Ok(None) } else { Err(Error::SessionExpired) };
         };
         self.answered = true;
@@ -113,7 +111,7 @@ impl Feeder {
         let bytes = size_of::<Kind>() + reply.encoded_len();
         self.backlog_bytes.fetch_add(bytes, Relaxed);
         // The driver looks for abandoned feeds at each tick.
-        let _ = self.news.send((reply, bytes));
+        let _ = self.replies.send((reply, bytes));
     }
 
     pub fn is_full(&self) -> bool {
@@ -121,6 +119,6 @@ impl Feeder {
     }
 
     pub fn is_abandoned(&self) -> bool {
-        self.news.is_closed()
+        self.replies.is_closed()
     }
 }

@@ -1,19 +1,13 @@
 //! Reads.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use tonic::{Status, Streaming};
 
-use super::{
-    Client, Pending, Result,
-    dialer::{ANY_SIZE, Dialer},
-};
+use super::{Client, Pending, Result, dialer::Transport, download::Download};
 use crate::{
     model::{Acl, Entry, Quota, Scope, Stat, Zxid},
     proto::{
         FromReply, acl_from_wire,
-        wire::{self, call::Kind, tree_client::TreeClient},
+        wire::{self, call::Kind},
     },
 };
 
@@ -127,15 +121,9 @@ impl Client {
     pub async fn scan(&self, path: impl AsRef<str>, scope: Scope) -> Result<Scan> {
         let request =
             wire::ScanRequest { path: path.as_ref().into(), local: self.local, scope: Some(scope.into()) };
-        let (dialer, request) = (&self.shared.dialer, &request);
-        let opening = dialer.retry(|line| async move {
-            let mut tree = TreeClient::new(line.transport).max_decoding_message_size(ANY_SIZE);
-            let mut rest = tree.scan(request.clone()).await?.into_inner();
-            let first = rest.message().await?.ok_or_else(|| Status::unavailable("it sent nothing"))?;
-            let (zxid, hidden, entries) = (Zxid(first.zxid), first.hidden, first.entries.into_iter());
-            Ok(Scan { zxid, hidden, entries, rest: Ok(rest), dialer: dialer.clone(), server: line.server })
-        });
-        opening.await
+        let open = |transport: Transport| async { transport.tree().scan(request.clone()).await };
+        let (first, rest) = Download::start(&self.shared.dialer, open).await?;
+        Ok(Scan { zxid: Zxid(first.zxid), hidden: first.hidden, entries: first.entries.into_iter(), rest })
     }
 
     fn get_request(&self, path: impl AsRef<str>) -> wire::GetRequest {
@@ -148,10 +136,7 @@ pub struct Scan {
     zxid: Zxid,
     hidden: u64,
     entries: std::vec::IntoIter<wire::Entry>,
-    /// A failure is kept, so that a scan that was cut short never seems to end.
-    rest: Result<Streaming<wire::ScanResponse>>,
-    dialer: Arc<Dialer>,
-    server: usize,
+    rest: Download<wire::ScanResponse>,
 }
 
 impl Scan {
@@ -171,13 +156,8 @@ impl Scan {
             if let Some(entry) = self.entries.next() {
                 return entry.try_into().map(Some);
             }
-            match self.rest.as_mut().map_err(|error| error.clone())?.message().await {
-                Ok(Some(response)) => {
-                    (self.entries, self.hidden) = (response.entries.into_iter(), response.hidden)
-                }
-                Ok(None) => return Ok(None),
-                Err(status) => self.rest = Err(self.dialer.error(self.server, &status)),
-            }
+            let Some(response) = self.rest.next().await? else { return Ok(None) };
+            (self.entries, self.hidden) = (response.entries.into_iter(), response.hidden);
         }
     }
 }

@@ -7,7 +7,7 @@ use tonic::{Response, Status, Streaming};
 
 use super::{
     Result,
-    dialer::{Dialer, Line},
+    dialer::{Dialer, Transport},
 };
 use crate::model::Error;
 
@@ -17,7 +17,7 @@ pub struct Updates<T>(mpsc::Receiver<Result<T>>);
 impl<T: Clone + PartialEq + Send + 'static> Updates<T> {
     pub(super) fn follow<W, F>(
         dialer: Arc<Dialer>,
-        open: impl Fn(Line) -> F + Send + Sync + 'static,
+        open: impl Fn(Transport) -> F + Send + Sync + 'static,
         convert: fn(W) -> Result<T>,
     ) -> Updates<T>
     where

@@ -4,17 +4,17 @@ use std::collections::VecDeque;
 
 use tonic::Status;
 
-use super::{Client, Entry, Result, dialer::ANY_SIZE, driver::Command, ledger::Patience, pending::Feed};
+use super::{Client, Entry, Result, driver::Command, pending::Feed, queue::Patience};
 use crate::{
     model::{Error, Event, Scope, Zxid},
-    proto::wire::{self, call, reply, tree_client::TreeClient},
+    proto::wire::{self, call, reply},
 };
 
 /// What a watch reports. By default: changes to the node alone, from now on, without data.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WatchOptions {
     pub scope: Scope,
-    /// Starts with the changes after this zxid. One that is not of this cluster's history fails with
+    /// Starts with the changes after this zxid. One that is not of this ensemble's history fails with
     /// [`Error::ZxidNotReached`].
     pub after: Option<Zxid>,
     /// Events carry the node's new data and stat.
@@ -68,8 +68,8 @@ impl Client {
         // The watch comes first, since a long read could outlast the servers' history.
         let mut watch = self.watch(path, WatchOptions { scope, after: None, with_data: true }).await?;
         let request = &wire::WatchRequest { initial: true, with_data: false, ..watch.request.clone() };
-        let reading = self.shared.dialer.retry(|line| async move {
-            let mut tree = TreeClient::new(line.transport).max_decoding_message_size(ANY_SIZE);
+        let reading = self.shared.dialer.retry(|transport| async move {
+            let mut tree = transport.tree();
             let (mut responses, mut entries) = (tree.watch(request.clone()).await?.into_inner(), Vec::new());
             while let Some(response) = responses.message().await? {
                 entries.extend(response.entries);
@@ -110,10 +110,8 @@ impl Watch {
         let feed = self.feed.get_or_insert_with(|| {
             let after_zxid = self.through.map(|zxid| zxid.0);
             let call = call::Kind::Watch(wire::WatchRequest { after_zxid, ..self.request.clone() });
-            let (sink, feed) = Feed::new();
-            self.client.submit(call, sink, Patience::Limited);
             self.partial.clear();
-            feed
+            self.client.feed(call, Patience::Limited)
         });
         let is_answered = feed.is_answered();
         match feed.next().await {

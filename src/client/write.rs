@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Client, Entry, Pending, Result, ledger};
+use super::{Client, Entry, Pending, Result, queue};
 use crate::{
     model::{Acl, Expect, Lifetime, OpResult, Path, Quota, Stat},
     proto::{
@@ -187,7 +187,7 @@ impl Client {
     }
 
     fn write<T>(&self, mut call: Kind, convert: fn(reply::Kind) -> Result<T>) -> Pending<T> {
-        if let (Some(id), Some(field)) = (&self.request_id, ledger::request_id(&mut call)) {
+        if let (Some(id), Some(field)) = (&self.request_id, queue::request_id(&mut call)) {
             *field = id.to_string();
         }
         self.call(call, convert)

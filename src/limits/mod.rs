@@ -1,9 +1,16 @@
 //! Every bound on what clients can make a server hold, and the permits that enforce them.
 
+mod clients;
+mod large;
 mod pool;
 
+use std::time::Duration;
+
+pub use clients::{ConnectionLimits, ServerLimits};
+pub use large::{LargeRequest, LargeRequests};
 pub use pool::{Permit, Pool};
 
+const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// The most that `maxValueBytes` can be.
@@ -13,3 +20,67 @@ pub const VALUE_CEILING_BYTES: usize = 64 * MIB;
 pub const fn max_write_bytes(max_value_bytes: usize) -> usize {
     max_value_bytes + 3 * MIB
 }
+
+// Connections.
+
+/// File descriptors that clients may not have, because storage and peers must never run out.
+const RESERVED_FILES: u64 = 256;
+/// Lets all the clients of a dead server wait to be accepted at once.
+pub const LISTEN_BACKLOG: u32 = 4096;
+/// How long a client has for each step before it is served: to show which protocol it speaks, and to send
+/// a connect request or an HTTP request's head.
+pub const OPENING_DEADLINE: Duration = Duration::from_secs(10);
+/// The longest connect request in ZooKeeper's protocol. A real one takes 45 bytes.
+pub const CONNECT_REQUEST_BYTES: usize = KIB;
+/// The streams of one HTTP/2 connection.
+pub const STREAMS: u32 = 1024;
+/// What a stream can send before it is read, and so what a large request holds while it is queued.
+pub const STREAM_WINDOW_BYTES: u32 = 64 << 10;
+/// A connection's logins travel with each of its writes, so their number and size are bounded.
+pub const LOGINS: usize = 32;
+pub const LOGIN_ID_BYTES: usize = KIB;
+
+// Requests.
+
+/// How many requests, and how many bytes of them, a server works on at once. Its busy connections share
+/// this window equally, so a client that floods it waits in its own socket and not in front of others.
+pub const WINDOW_REQUESTS: usize = 1024;
+pub const WINDOW_BYTES: usize = 2 * MIB;
+/// No connection's share is smaller than this, so that it can still send requests in batches.
+pub const LEAST_WINDOW_REQUESTS: usize = 32;
+/// The unary gRPC calls that a server works on at once, besides one for each connection.
+const UNARY_CALLS: usize = 256;
+/// The longest request for gRPC's health or reflection service, which holds only a name.
+pub const NAME_BYTES: usize = 4 * KIB;
+/// What each item of a list in a request counts for, so that a short request with very many is large.
+pub const ITEM_BYTES: usize = 64;
+
+// Large requests and replies.
+
+/// A request or reply of more than this is large.
+pub const SMALL_BYTES: usize = 64 * KIB;
+/// The large requests on one HTTP connection that are arriving or unanswered.
+const LARGE_REQUESTS: usize = 8;
+/// The memory for all the large requests that are arriving or waiting to be processed.
+const ARRIVING_BYTES: usize = 64 * MIB;
+/// While others wait for that memory, a sender must deliver one such part of its request in each period.
+const PACE_PARTS: usize = 8;
+const PACE_PERIOD: Duration = Duration::from_secs(2);
+/// The large requests that a server works on at once. A larger one goes alone.
+const PROCESSING_BYTES: usize = MIB;
+/// A request stops counting against that after this long, since its client may never read the reply.
+const PROCESSING_EXPIRY: Duration = Duration::from_millis(100);
+/// The large unary replies that one HTTP connection's client has yet to take.
+const LARGE_REPLIES: usize = 16;
+
+// Replies.
+
+/// About the most that is read or encoded in one go, and so the size of a message on a stream.
+pub const BATCH_BYTES: usize = 256 * KIB;
+/// While a ZooKeeper client is not reading, no request is taken from it behind this many unanswered ones.
+/// Their replies keep values in memory that the tree has since dropped.
+pub const UNREAD_REPLIES: usize = 32;
+/// The size of a page of names. Most gRPC clients accept no message over 4 MiB.
+pub const PAGE_BYTES: usize = MIB;
+/// The longest reply to ZooKeeper's `multiRead`, in which a short request can name a large node many times.
+pub const MULTI_READ_BYTES: usize = 32 * MIB;

@@ -13,44 +13,53 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{Handle, clients::Client, handle::Input};
+use super::{Handle, call::TypedCall, clients::Client, handle::Input};
 use crate::{
+    limits::{LEAST_WINDOW_REQUESTS, Permit, WINDOW_BYTES, WINDOW_REQUESTS},
     model::{Error, Zxid},
     replica::{Call, ConnectionId, Output, Reply, Request, Subscription},
-    state::{Caller, Read},
+    state::{Caller, Command, Read},
 };
-
-/// How many requests, and how many bytes of them, a server works on at once. Its busy connections
-/// share these equally, so a client that floods it waits in its own socket, and not in front of others.
-const WINDOW_REQUESTS: usize = 1024;
-const WINDOW_BYTES: usize = 2 << 20;
-/// No share is smaller, since batches need something to be made of.
-const LEAST_SHARE_REQUESTS: usize = 32;
 
 /// Carries a client's requests to the replica and its outputs back. Dropping it ends the client's
 /// watches, but not its session.
-pub struct Connection {
+///
+/// A front end either makes one [`call`](Connection::call) at a time, or pipelines: it
+/// [submits](Connection::submit) each request with a context `C` of its own, and gets that back with
+/// the reply.
+pub struct Connection<C = ()> {
     id: ConnectionId,
     node: Handle,
     outputs: mpsc::UnboundedReceiver<Delivery>,
     traffic: Arc<Traffic>,
-    /// Oldest first, as replies come.
-    unanswered: VecDeque<Submission>,
+    /// The batches that the replica has yet to answer in full, oldest first, and their totals.
+    unanswered: VecDeque<Batch>,
     unanswered_requests: usize,
     unanswered_bytes: usize,
-    /// For the next submission.
-    permits: Option<Permits>,
+    /// The last request attaches a session, so no more may follow until it is answered.
+    is_attaching: bool,
+    /// Goes with the next batch.
+    permit: Option<Permit>,
+    /// Outputs that have come from the replica, and that the front end has yet to take.
+    received: VecDeque<Output>,
+    /// One for each submitted request whose reply the front end has yet to take.
+    contexts: VecDeque<C>,
+    last_zxid: Zxid,
     /// The replica has closed it, and will answer nothing more.
     is_closed: bool,
 }
 
-type Permits = Box<dyn Send + Sync>;
+/// An output on a connection that pipelines.
+pub enum Received<C> {
+    Reply { context: C, zxid: Zxid, result: Result<Reply, Error> },
+    Other(Output),
+}
 
-struct Submission {
+struct Batch {
     at: Instant,
     requests: usize,
     bytes: usize,
-    permits: Option<Permits>,
+    permit: Option<Permit>,
 }
 
 /// Outputs on their way to a connection.
@@ -72,25 +81,31 @@ pub struct Traffic {
     pub sending_bytes: AtomicU64,
 }
 
-impl Connection {
-    pub(super) fn open(node: Handle, id: ConnectionId, caller: Caller) -> Connection {
+impl Handle {
+    pub fn connect<C>(&self, caller: Caller) -> Connection<C> {
+        let (node, id) = (self.clone(), ConnectionId(self.0.next_connection.fetch_add(1, Relaxed)));
         let (sender, outputs) = mpsc::unbounded_channel();
         let traffic = Arc::<Traffic>::default();
         node.send(Input::Open { id, caller, client: Client { outputs: sender, traffic: traffic.clone() } });
-        let unanswered = VecDeque::new();
         Connection {
             id,
             node,
             outputs,
             traffic,
-            unanswered,
+            unanswered: VecDeque::new(),
             unanswered_requests: 0,
             unanswered_bytes: 0,
-            permits: None,
+            is_attaching: false,
+            permit: None,
+            received: VecDeque::new(),
+            contexts: VecDeque::new(),
+            last_zxid: Zxid::ZERO,
             is_closed: false,
         }
     }
+}
 
+impl<C> Connection<C> {
     pub fn id(&self) -> ConnectionId {
         self.id
     }
@@ -99,41 +114,124 @@ impl Connection {
         &self.traffic
     }
 
-    /// How many more requests, and bytes of them, to take from the client; the last may overshoot.
-    /// Heeding this is what bounds a server's memory.
-    pub fn room(&self) -> (usize, usize) {
+    /// Whether to take more requests from the client. Heeding this is what bounds a server's memory.
+    pub fn has_room(&self) -> bool {
+        !self.is_attaching && matches!(self.room(), (1.., 1..))
+    }
+
+    /// How many more requests, and bytes of them, fit in this connection's share of the server's window.
+    fn room(&self) -> (usize, usize) {
         let busy = self.node.0.busy_connections.load(Relaxed) + usize::from(self.unanswered.is_empty());
         let (requests, bytes) =
-            ((WINDOW_REQUESTS / busy).max(LEAST_SHARE_REQUESTS), WINDOW_BYTES.div_ceil(busy));
+            ((WINDOW_REQUESTS / busy).max(LEAST_WINDOW_REQUESTS), WINDOW_BYTES.div_ceil(busy));
         (requests.saturating_sub(self.unanswered_requests), bytes.saturating_sub(self.unanswered_bytes))
     }
 
-    pub fn has_room(&self) -> bool {
-        matches!(self.room(), (1.., 1..))
+    /// Keeps `permit` until the next batch is answered, even if the connection is dropped first, because
+    /// a write takes memory and time whether or not its client waits.
+    pub fn hold(&mut self, permit: Option<Permit>) {
+        self.permit = permit;
     }
 
-    /// The bytes that a call counts for beyond its own. Most answers share the tree's memory, but these
-    /// are copies of any size, so that few of them may be under way.
-    pub fn surcharge(call: &Call) -> usize {
-        match call {
-            Call::Read { read: Read::Ephemerals { .. }, .. } => WINDOW_BYTES,
-            Call::Read { read: Read::Acl(_), .. }
-            | Call::Subscribe { subscription: Subscription { after: Some(_), .. }, .. } => WINDOW_BYTES / 32,
-            _ => 0,
+    /// Submits as one batch the first of `calls`, and as many more as there is room for. Each comes with
+    /// its context and its size in bytes.
+    pub fn submit(&mut self, calls: impl Iterator<Item = (Call, C, usize)>) {
+        let (room, room_bytes) = self.room();
+        let (mut requests, mut bytes) = (Vec::with_capacity(calls.size_hint().0.min(room)), 0);
+        for (call, context, size) in calls {
+            bytes += size + surcharge(&call);
+            self.is_attaching = matches!(
+                call,
+                Call::Write { command: Command::OpenSession { .. } | Command::ResumeSession { .. }, .. }
+            );
+            requests.push(Request { tag: 0, call });
+            self.contexts.push_back(context);
+            if self.is_attaching || requests.len() >= room || bytes >= room_bytes {
+                break;
+            }
+        }
+        if !requests.is_empty() {
+            self.send(requests, bytes);
         }
     }
 
-    /// Keeps `permits` until the next submission is answered, even if the connection is dropped first:
-    /// a write takes its memory and its time whether or not its client waits.
-    pub fn hold(&mut self, permits: impl Send + Sync + 'static) {
-        self.permits = Some(Box::new(permits));
+    /// How many submitted requests have a reply that is still to be taken.
+    pub fn pending(&self) -> usize {
+        self.contexts.len()
     }
 
-    /// Hands over all the requests that one read gave, which count for `bytes`.
-    pub fn submit(&mut self, requests: Vec<Request>, bytes: usize) {
-        if requests.is_empty() {
-            return;
+    /// The next of the outputs that [`Connection::poll_recv`] has received.
+    pub fn take(&mut self) -> Option<Received<C>> {
+        Some(match self.received.pop_front()? {
+            Output::Reply { zxid, result, .. } => {
+                let context = self.contexts.pop_front().expect("every reply answers a request");
+                Received::Reply { context, zxid, result }
+            }
+            other => Received::Other(other),
+        })
+    }
+
+    pub fn has_received(&self) -> bool {
+        !self.received.is_empty()
+    }
+
+    /// Frees the memory that a burst of requests has left behind.
+    pub fn shrink(&mut self) {
+        self.contexts.shrink_to_fit();
+    }
+
+    /// Makes one call, on a connection that has no other unanswered.
+    pub async fn call<Q: TypedCall>(&mut self, call: Q) -> Result<Q::Reply, Error> {
+        self.call_untyped(call.into()).await.map(Q::reply)
+    }
+
+    /// The same, for a caller that takes the reply apart later.
+    pub async fn call_untyped(&mut self, call: Call) -> Result<Reply, Error> {
+        if let Some(Output::Closed(error)) = self.received.back() {
+            return Err(error.clone());
         }
+        let is_write = matches!(call, Call::Write { .. });
+        self.send(vec![Request { tag: 0, call }], 0);
+        loop {
+            let events = self.received.len();
+            poll_fn(|cx| self.poll_recv(cx)).await;
+            let reply = self.received.range(events..).position(|it| matches!(it, Output::Reply { .. }));
+            match (reply.and_then(|index| self.received.remove(events + index)), self.received.back()) {
+                (Some(Output::Reply { zxid, result, .. }), _) => {
+                    self.last_zxid = zxid;
+                    return result;
+                }
+                (_, Some(Output::Closed(_))) if is_write => return Err(Error::OutcomeUnknown),
+                (_, Some(Output::Closed(error))) => return Err(error.clone()),
+                _ => {}
+            }
+        }
+    }
+
+    /// The zxid at which the last [`Connection::call`] was answered, even if it was with an error.
+    pub fn last_zxid(&self) -> Zxid {
+        self.last_zxid
+    }
+
+    /// The next event between calls, or why the replica closed the connection. It is safe to cancel.
+    pub async fn next_event(&mut self) -> Result<Output, Error> {
+        loop {
+            if let Some(Output::Closed(error)) = self.received.front() {
+                return Err(error.clone());
+            }
+            match self.received.pop_front() {
+                Some(event) => return Ok(event),
+                None => poll_fn(|cx| self.poll_recv(cx)).await,
+            }
+        }
+    }
+
+    /// Drops the events that have been received.
+    pub fn skip_events(&mut self) {
+        self.received.retain(|output| matches!(output, Output::Closed(_)));
+    }
+
+    fn send(&mut self, requests: Vec<Request>, bytes: usize) {
         let count =
             |test: fn(&Call) -> bool| requests.iter().filter(|request| test(&request.call)).count() as u64;
         let reads = count(|call| matches!(call, Call::Read { .. }));
@@ -147,25 +245,26 @@ impl Connection {
         self.traffic.received.fetch_add(all, Relaxed);
 
         self.node.0.busy_connections.fetch_add(self.unanswered.is_empty().into(), Relaxed);
-        let permits = self.permits.take();
-        self.unanswered.push_back(Submission {
-            at: Instant::now(),
-            requests: requests.len(),
-            bytes,
-            permits,
-        });
+        let permit = self.permit.take();
+        self.unanswered.push_back(Batch { at: Instant::now(), requests: requests.len(), bytes, permit });
         self.unanswered_requests += requests.len();
         self.unanswered_bytes += bytes;
         self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
         self.node.send(Input::Requests { id: self.id, requests });
     }
 
-    /// The next outputs, of which there is at least one. It is safe to cancel.
-    pub async fn recv(&mut self) -> Vec<Output> {
-        poll_fn(|cx| self.poll_recv(cx)).await
+    /// Ready once more outputs have been received.
+    pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let outputs = ready!(self.poll_delivery(cx));
+        if self.received.is_empty() {
+            self.received = outputs.into();
+        } else {
+            self.received.extend(outputs);
+        }
+        Poll::Ready(())
     }
 
-    pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Output>> {
+    fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Output>> {
         self.traffic.sending_bytes.store(0, Relaxed);
         let Some(Delivery { outputs, event_bytes }) = ready!(self.outputs.poll_recv(cx)) else {
             return Poll::Ready(vec![Output::Closed(Handle::stopped())]);
@@ -179,22 +278,11 @@ impl Connection {
         Poll::Ready(outputs)
     }
 
-    /// Makes one call on a connection that has nothing unanswered and watches nothing.
-    pub async fn call(&mut self, call: Call) -> Result<(Zxid, Reply), Error> {
-        let is_write = matches!(call, Call::Write { .. });
-        self.submit(vec![Request { tag: 0, call }], 0);
-        match self.recv().await.swap_remove(0) {
-            Output::Reply { zxid, result, .. } => Ok((zxid, result?)),
-            Output::Closed(_) if is_write => Err(Error::OutcomeUnknown),
-            Output::Closed(error) => Err(error),
-            event => unreachable!("a connection that watches nothing got {event:?}"),
-        }
-    }
-
     fn count_replies(&mut self, mut replies: usize) {
         let (metrics, now) = (self.node.metrics(), Instant::now());
         metrics.outstanding.fetch_sub(replies as u64, Relaxed);
         self.unanswered_requests -= replies;
+        self.is_attaching &= self.unanswered_requests > 0;
         self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
         while replies > 0 {
             let oldest = self.unanswered.front_mut().expect("every reply answers a request");
@@ -211,15 +299,26 @@ impl Connection {
     }
 }
 
+/// The bytes that a call counts for beyond its own. Most replies share the tree's memory. These are
+/// copies, which can be of any size, so only a few of them may be under way.
+fn surcharge(call: &Call) -> usize {
+    match call {
+        Call::Read { read: Read::Ephemerals { .. }, .. } => WINDOW_BYTES,
+        Call::Read { read: Read::Acl(_), .. }
+        | Call::Subscribe { subscription: Subscription { after: Some(_), .. }, .. } => WINDOW_BYTES / 32,
+        _ => 0,
+    }
+}
+
 fn replies_in(outputs: &[Output]) -> usize {
     outputs.iter().filter(|output| matches!(output, Output::Reply { .. })).count()
 }
 
-impl Drop for Connection {
+impl<C> Drop for Connection<C> {
     fn drop(&mut self) {
         self.node.metrics().outstanding.fetch_sub(self.unanswered_requests as u64, Relaxed);
         self.node.0.busy_connections.fetch_sub((!self.unanswered.is_empty()).into(), Relaxed);
-        let permits: Vec<_> = self.unanswered.drain(..).filter_map(|submission| submission.permits).collect();
+        let permits: Vec<_> = self.unanswered.drain(..).filter_map(|batch| batch.permit).collect();
         if permits.is_empty() || self.is_closed {
             return self.node.send(Input::Close(self.id));
         }
@@ -240,13 +339,11 @@ impl Drop for Connection {
 
 #[cfg(test)]
 mod tests {
-    use tokio::sync::watch;
-
     use super::*;
     use crate::{
         config::{Config, Settings},
-        node,
-        state::Command,
+        limits::Pool,
+        node::{self, call},
     };
 
     #[tokio::test]
@@ -255,18 +352,18 @@ mod tests {
         settings.set("dataDir", directory.path().to_str().unwrap());
         let (node, running) = node::start(Arc::new(Config::new(&mut settings).unwrap())).await.unwrap();
         let mut connection = node.connect(Caller::default());
-        let write = |command| Call::Write { command, retry: None };
-        let password = crate::model::Password([1; 16]);
-        connection.call(write(Command::OpenSession { password, timeout_ms: 40_000 })).await.unwrap();
+        connection.call(call::OpenSession(None, 40_000)).await.unwrap();
 
         // The end of the session closes the connection, with the ping unanswered.
-        let (released, permit) = watch::channel(());
-        connection.hold(permit);
-        let calls = [write(Command::CloseSession), Call::Ping];
-        connection.submit(calls.map(|call| Request { tag: 0, call }).into(), 0);
-        assert!(matches!(connection.recv().await[..], [Output::Reply { .. }, Output::Closed(_)]));
+        let pool = Pool::new(1);
+        connection.hold(pool.try_take(1));
+        connection.submit([(call::CLOSE_SESSION, "close", 0), (Call::Ping, "ping", 0)].into_iter());
+        poll_fn(|cx| connection.poll_recv(cx)).await;
+        assert!(matches!(connection.take(), Some(Received::Reply { context: "close", .. })));
+        assert!(matches!(connection.take(), Some(Received::Other(Output::Closed(_)))));
+        assert_eq!(pool.used(), 1);
         drop(connection);
-        assert!(released.is_closed());
+        assert_eq!(pool.used(), 0);
         running.stop().await;
     }
 }

@@ -4,14 +4,14 @@ use std::{
     collections::VecDeque,
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU64, AtomicUsize},
     },
     time::SystemTime,
 };
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{Connection, Metrics, clients::Client, disk};
+use super::{Metrics, clients::Client, disk};
 use crate::{
     model::{Error, Role, ServerId, Status},
     peer,
@@ -71,10 +71,6 @@ pub struct Election {
 }
 
 impl Handle {
-    pub fn connect(&self, caller: Caller) -> Connection {
-        Connection::open(self.clone(), ConnectionId(self.0.next_connection.fetch_add(1, Relaxed)), caller)
-    }
-
     /// The server's status: renewed at once when its role changes, and otherwise every heartbeat.
     pub fn status(&self) -> watch::Receiver<Status> {
         self.0.status.clone()

@@ -3,17 +3,19 @@
 //! One task (`driver`) owns the replica. Connections, peers and the disk thread (`disk`) all feed
 //! one queue; the task takes all that is waiting, flushes once, and carries out the effects.
 
+pub mod call;
 mod clients;
 mod connection;
 mod disk;
 mod driver;
 mod handle;
+pub mod lock;
 mod metrics;
 mod recovery;
 
 use std::{io, path::PathBuf, sync::Arc};
 
-pub use connection::{Connection, Traffic};
+pub use connection::{Connection, Received, Traffic};
 pub use handle::{Election, Handle, Inspection};
 pub use metrics::{Latency, Metrics};
 pub use recovery::check;

@@ -4,8 +4,6 @@
 //! size does not bound what decoding it takes. The census runs first and allocates nothing. It enters
 //! only the fields that can hold a list, and steps over the rest, such as a pipeline's gets and sets.
 
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-
 use crate::model::Error;
 
 /// The most calls in one message of a pipeline.
@@ -65,7 +63,7 @@ impl Layout {
     }
 
     /// How many steps, paths and ACL entries `message` has. It stops at the first item past a limit.
-    pub fn census(self, message: &[u8]) -> Result<usize, Error> {
+    pub fn count_items(self, message: &[u8]) -> Result<usize, Error> {
         let mut counts = [0; 4];
         self.count(message, &mut counts)?;
         Ok(counts.iter().sum::<usize>() - counts[List::Calls as usize])
@@ -88,14 +86,33 @@ impl Layout {
     }
 }
 
-/// The next field's number, and its bytes if it is one that has a length.
+/// The next field's number, and its bytes if it is one that has a length. The low three bits of a key are
+/// the wire type, which says how the value is laid out.
 fn next_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Option<&'a [u8]>)> {
-    let (number, wire_type) = decode_key(rest).ok()?;
-    if wire_type != WireType::LengthDelimited {
-        return skip_field(wire_type, number, rest, DecodeContext::default()).ok().map(|()| (number, None));
+    // A group is an obsolete form of nested message. The decoder skips one whole, and so does this.
+    let mut open_groups = 0_usize;
+    loop {
+        let key = u32::try_from(varint(rest)?).ok()?;
+        let mut bytes = None;
+        match key & 7 {
+            0 => _ = varint(rest)?,
+            1 => _ = rest.split_off(..8)?,
+            2 => bytes = Some(varint(rest).and_then(|length| rest.split_off(..length.try_into().ok()?))?),
+            3 => open_groups += 1,
+            4 => open_groups = open_groups.checked_sub(1)?,
+            5 => _ = rest.split_off(..4)?,
+            _ => return None,
+        }
+        if open_groups == 0 {
+            return Some((key >> 3, bytes));
+        }
     }
-    let length = usize::try_from(decode_varint(rest).ok()?).ok()?;
-    Some((number, Some(rest.split_off(..length)?)))
+}
+
+/// Seven bits in each byte, lowest first, until a byte whose top bit is clear.
+fn varint(rest: &mut &[u8]) -> Option<u64> {
+    let last = rest.iter().take(10).position(|byte| byte & 0x80 == 0)?;
+    Some(rest.split_off(..=last)?.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
 }
 
 fn malformed() -> Error {
@@ -152,14 +169,14 @@ mod tests {
         let create = wire::CreateRequest { acl: vec![wire::Grant::default(); 3], ..Default::default() };
         let step = wire::Step { kind: Some(wire::step::Kind::Create(create)) };
         let whole = wire::MultiRequest { steps: vec![step; 4], request_id: "id".into(), session: "s".into() };
-        assert_eq!(MULTI.census(&whole.encode_to_vec()), Ok(16));
+        assert_eq!(MULTI.count_items(&whole.encode_to_vec()), Ok(16));
 
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let mut bytes = whole.encode_to_vec();
             let at = random.usize(..bytes.len());
             bytes[at] = random.u8(..);
-            let census = MULTI.census(&bytes);
+            let census = MULTI.count_items(&bytes);
             let Ok(decoded) = wire::MultiRequest::decode(&bytes[..]) else { continue };
             let items = |step: &wire::Step| match &step.kind {
                 Some(wire::step::Kind::Create(create)) => 1 + create.acl.len(),

@@ -18,7 +18,7 @@ pub use tree::{
     lifetime_to_wire,
 };
 
-use crate::model::{Error, Path};
+use crate::model::{Error, EventKind, Health, Role, Scope};
 
 /// The messages, clients and servers of the package `zabra.v1`.
 #[allow(clippy::large_enum_variant, reason = "boxing would cost an allocation for each call")]
@@ -32,19 +32,39 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/zabra.v
 /// The metadata by which a pipeline's server states the largest message that it accepts.
 pub const MAX_MESSAGE_BYTES_KEY: &str = "zabra-max-message-bytes";
 
-/// What the paths of a lock's tickets start with.
-pub fn ticket_prefix(lock: &Path) -> Result<Path, Error> {
-    lock.join(Path::TICKET_PREFIX)
-}
-
 /// The session timeout of a client that asks for none.
 pub const DEFAULT_SESSION_TIMEOUT_MS: u32 = 10_000;
 
-/// Protobuf's enums are open, so a message may hold any number.
-fn known<E: TryFrom<i32>>(what: &str, number: i32) -> Result<E, Error> {
-    E::try_from(number).map_err(|_| unknown(what, number))
+/// Converts an enum to and from its number on the wire, whose variants have the same names.
+macro_rules! same_variants {
+    ($what:literal: $model:ident = $wire:ty { $($variant:ident),* }) => {
+        impl From<$model> for i32 {
+            fn from(value: $model) -> i32 {
+                match value {
+                    $($model::$variant => <$wire>::$variant.into(),)*
+                }
+            }
+        }
+
+        impl TryFrom<i32> for $model {
+            type Error = Error;
+
+            fn try_from(number: i32) -> Result<$model, Error> {
+                match <$wire>::try_from(number) {
+                    $(Ok(<$wire>::$variant) => Ok($model::$variant),)*
+                    _ => Err(unknown($what, number)),
+                }
+            }
+        }
+    };
 }
 
+same_variants!("scope": Scope = wire::Scope { Node, Children, Subtree });
+same_variants!("kind of event": EventKind = wire::event::Kind { Created, Changed, Deleted });
+same_variants!("role": Role = wire::Role { Looking, Following, Leading, Observing });
+same_variants!("state of health": Health = wire::Health { Up, Suspicious, Down });
+
+/// Protobuf's enums are open, so a message may hold any number.
 fn unknown(what: &str, number: i32) -> Error {
     Error::BadRequest(format!("{number} is not a known {what}"))
 }

@@ -1,14 +1,14 @@
 //! Conversions of a server's status.
 
-use super::{unknown, wire};
-use crate::model::{ClusterId, Epoch, Error, Health, MemberStatus, Role, ServerId, Status, Zxid};
+use super::wire;
+use crate::model::{ClusterId, Epoch, Error, MemberStatus, Role, ServerId, Status, Zxid};
 
 impl From<Status> for wire::StatusResponse {
     fn from(status: Status) -> wire::StatusResponse {
         wire::StatusResponse {
             id: status.id.0,
             cluster: status.cluster.map(|cluster| cluster.0),
-            role: role_to_wire(status.role),
+            role: status.role.into(),
             ready: status.ready,
             reason: status.reason,
             leader: status.leader.map(|leader| leader.0),
@@ -35,7 +35,7 @@ impl TryFrom<wire::StatusResponse> for Status {
         Ok(Status {
             id: ServerId(status.id),
             cluster: status.cluster.map(ClusterId),
-            role: role_from_wire(status.role)?,
+            role: status.role.try_into()?,
             ready: status.ready,
             reason: status.reason,
             leader: status.leader.map(ServerId),
@@ -57,18 +57,13 @@ impl TryFrom<wire::StatusResponse> for Status {
 
 impl From<MemberStatus> for wire::MemberStatus {
     fn from(status: MemberStatus) -> wire::MemberStatus {
-        let health = match status.health {
-            Health::Up => wire::Health::Up,
-            Health::Suspicious => wire::Health::Suspicious,
-            Health::Down => wire::Health::Down,
-        };
         wire::MemberStatus {
             id: status.id.0,
             address: status.member.to_string(),
             voting: status.voting,
             forked: status.forked,
-            health: health.into(),
-            role: status.role.map(role_to_wire),
+            health: status.health.into(),
+            role: status.role.map(i32::from),
             last_zxid: status.last_zxid.map(|zxid| zxid.0),
             lag: status.lag,
             version: status.version,
@@ -81,42 +76,17 @@ impl TryFrom<wire::MemberStatus> for MemberStatus {
     type Error = Error;
 
     fn try_from(status: wire::MemberStatus) -> Result<MemberStatus, Error> {
-        let health = match status.health() {
-            wire::Health::Up => Health::Up,
-            wire::Health::Suspicious => Health::Suspicious,
-            wire::Health::Down => Health::Down,
-            wire::Health::Unspecified => return Err(unknown("state of health", status.health)),
-        };
         Ok(MemberStatus {
             id: ServerId(status.id),
             member: status.address.parse()?,
             voting: status.voting,
             forked: status.forked,
-            health,
-            role: status.role.map(role_from_wire).transpose()?,
+            health: status.health.try_into()?,
+            role: status.role.map(Role::try_from).transpose()?,
             last_zxid: status.last_zxid.map(Zxid),
             lag: status.lag,
             version: status.version,
             disk_is_low: status.disk_is_low,
         })
-    }
-}
-
-fn role_to_wire(role: Role) -> i32 {
-    i32::from(match role {
-        Role::Looking => wire::Role::Looking,
-        Role::Following => wire::Role::Following,
-        Role::Leading => wire::Role::Leading,
-        Role::Observing => wire::Role::Observing,
-    })
-}
-
-fn role_from_wire(number: i32) -> Result<Role, Error> {
-    match wire::Role::try_from(number).unwrap_or_default() {
-        wire::Role::Looking => Ok(Role::Looking),
-        wire::Role::Following => Ok(Role::Following),
-        wire::Role::Leading => Ok(Role::Leading),
-        wire::Role::Observing => Ok(Role::Observing),
-        wire::Role::Unspecified => Err(unknown("role", number)),
     }
 }

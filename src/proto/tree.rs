@@ -1,9 +1,9 @@
 //! Conversions of what describes nodes.
 
-use super::{known, unknown, wire};
+use super::{unknown, wire};
 use crate::model::{
-    Acl, Entry, Error, Event, EventKind, Expect, Grant, Identity, Lifetime, OpResult, Path, Perms, Quota,
-    Scope, SessionId, Stat, Zxid,
+    Acl, Entry, Error, Event, Expect, Grant, Identity, Lifetime, OpResult, Path, Perms, Quota, SessionId,
+    Stat, Zxid,
 };
 
 impl From<Stat> for wire::Stat {
@@ -84,7 +84,7 @@ pub fn lifetime_to_wire(lifetime: Lifetime) -> (i32, u64) {
 }
 
 pub fn lifetime_from_wire(lifetime: i32, ttl_ms: u64) -> Result<Lifetime, Error> {
-    match (known("lifetime", lifetime)?, ttl_ms) {
+    match (wire::Lifetime::try_from(lifetime).map_err(|_| unknown("lifetime", lifetime))?, ttl_ms) {
         (wire::Lifetime::Persistent, 0) => Ok(Lifetime::Persistent),
         (wire::Lifetime::Ephemeral, 0) => Ok(Lifetime::Ephemeral),
         (wire::Lifetime::Container, 0) => Ok(Lifetime::Container),
@@ -119,28 +119,6 @@ impl TryFrom<wire::Entry> for Entry {
             acl: acl_or_open_from_wire(&entry.acl),
             lifetime: lifetime_from_wire(entry.lifetime, entry.ttl_ms)?,
             next_sequence: entry.next_sequence,
-        })
-    }
-}
-
-impl From<Scope> for i32 {
-    fn from(scope: Scope) -> i32 {
-        i32::from(match scope {
-            Scope::Node => wire::Scope::Node,
-            Scope::Children => wire::Scope::Children,
-            Scope::Subtree => wire::Scope::Subtree,
-        })
-    }
-}
-
-impl TryFrom<i32> for Scope {
-    type Error = Error;
-
-    fn try_from(number: i32) -> Result<Scope, Error> {
-        Ok(match known("scope", number)? {
-            wire::Scope::Node => Scope::Node,
-            wire::Scope::Children => Scope::Children,
-            wire::Scope::Subtree => Scope::Subtree,
         })
     }
 }
@@ -182,13 +160,14 @@ impl From<Option<wire::Quota>> for Quota {
 
 impl From<Event> for wire::Event {
     fn from(event: Event) -> wire::Event {
-        let kind = match event.kind {
-            EventKind::Created => wire::event::Kind::Created,
-            EventKind::Changed => wire::event::Kind::Changed,
-            EventKind::Deleted => wire::event::Kind::Deleted,
-        };
         let (data, stat) = event.node.map_or((None, None), |(data, stat)| (data, Some(stat.into())));
-        wire::Event { zxid: event.zxid.0, kind: kind.into(), path: event.path.as_str().into(), data, stat }
+        wire::Event {
+            zxid: event.zxid.0,
+            kind: event.kind.into(),
+            path: event.path.as_str().into(),
+            data,
+            stat,
+        }
     }
 }
 
@@ -196,12 +175,7 @@ impl TryFrom<wire::Event> for Event {
     type Error = Error;
 
     fn try_from(event: wire::Event) -> Result<Event, Error> {
-        let kind = match event.kind() {
-            wire::event::Kind::Created => EventKind::Created,
-            wire::event::Kind::Changed => EventKind::Changed,
-            wire::event::Kind::Deleted => EventKind::Deleted,
-            wire::event::Kind::Unspecified => return Err(unknown("kind of event", event.kind)),
-        };
+        let kind = event.kind.try_into()?;
         let node = event.stat.is_some().then(|| (event.data, event.stat.into()));
         Ok(Event { zxid: Zxid(event.zxid), kind, path: Path::new(&event.path)?, node })
     }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use zabra::{
     api::zookeeper::{
-        Hello, Translator,
+        ConnectRequest, Translator,
         codes::{Code, Opcode::*},
         reply,
     },
@@ -100,7 +100,7 @@ pub fn run(input: &[u8]) -> bool {
     let mut pieces = pieces(input);
     let mut opening = pieces.next().unwrap();
     let mut accepted =
-        matches!(take_frame(&mut opening, 1024), Ok(Some(frame)) if Hello::parse(frame).is_ok());
+        matches!(take_frame(&mut opening, 1024), Ok(Some(frame)) if ConnectRequest::parse(frame).is_ok());
 
     let mut world = World::with(&["/a"]);
     world.open_session();

@@ -1,4 +1,4 @@
-//! Reads requests off the wire, within the server's [`Budget`] and their connection's [`Share`].
+//! Reads gRPC messages off the wire, within the server's and their connection's limits.
 //!
 //! tonic would allocate a message's declared length at once, keep that buffer for as long as the
 //! stream lives, and decode whatever came. So it is given a unary request only once that is whole and
@@ -9,29 +9,28 @@ use std::{
     future::poll_fn,
     net::IpAddr,
     sync::{Arc, Mutex},
-    task::{Poll, ready},
+    task::{Context, Poll, ready},
 };
 
 use axum::{
     body::{Body, BodyDataStream},
     extract::{Request, State},
+    http::Extensions,
     middleware::Next,
     response::Response,
 };
 use bytes::{Buf, Bytes};
 use futures_util::{
     StreamExt,
-    stream::{self, BoxStream},
+    stream::{self, BoxStream, Fuse},
 };
-use tokio::{sync::OwnedSemaphorePermit, task::JoinSet};
+use http_body_util::BodyExt;
+use tokio::task::JoinSet;
 use tonic::Status;
 
-use super::{Api, Share, max_message_bytes, share};
 use crate::{
-    api::{
-        Client,
-        budget::{Budget, Room, SMALL_BYTES, Turn},
-    },
+    api::Client,
+    limits::{ConnectionLimits, ITEM_BYTES, Permit, SMALL_BYTES},
     model::Error,
     proto::census::{self, Layout},
     state,
@@ -39,77 +38,88 @@ use crate::{
 
 /// A flag for compression, and a length.
 const HEADER_BYTES: usize = 5;
-/// What an item of a list counts for. A short message with very many is a large one.
-const ITEM_BYTES: usize = 64;
 const _: () = assert!(census::MAX_STEPS == state::MAX_STEPS);
 
 pub(super) struct Message {
     pub bytes: Bytes,
-    pub pass: Option<Pass>,
-}
-
-/// What a large message holds until it is answered. A unary request has it as an extension.
-#[derive(Clone)]
-pub(super) struct Pass {
-    _held: Arc<(OwnedSemaphorePermit, Turn)>,
+    /// A large message has one, to be held until it is answered.
+    pub permit: Option<Permit>,
 }
 
 pub(super) type Messages = BoxStream<'static, Result<Message, Status>>;
 
 /// The extension that carries a pipeline's messages past tonic.
-#[derive(Clone)]
-pub(super) struct Handover(Arc<Mutex<Option<Messages>>>);
+type PipelineMessages = Arc<Mutex<Option<Messages>>>;
 
-impl Handover {
-    pub fn take<T>(request: &tonic::Request<T>) -> Messages {
-        let messages = request.extensions().get::<Handover>().and_then(|it| it.0.lock().ok()?.take());
-        messages.expect("`admit` gives each pipeline its messages")
-    }
+pub(super) fn messages<T>(pipeline: &tonic::Request<T>) -> Messages {
+    let messages = pipeline.extensions().get::<PipelineMessages>().and_then(|it| it.lock().ok()?.take());
+    messages.expect("`admit` gives each pipeline its messages")
 }
 
-/// Stands in front of every method of ours.
+pub(super) fn limits(extensions: &Extensions) -> Arc<ConnectionLimits> {
+    extensions.get().cloned().expect("the listener gives each request its connection's limits")
+}
+
+/// Runs before every method of our services. A large unary request gets its permit as an extension, and
+/// a large response brings its own back in the same way.
 pub(super) async fn admit(
-    State(api): State<Api>,
+    State(max_bytes): State<usize>,
     request: Request,
     next: Next,
 ) -> Result<Response, Response> {
     let (mut head, body) = request.into_parts();
     let client = head.extensions.get::<Client>().expect("the listener names each request's client");
     let intake = Intake {
-        body: body.into_data_stream(),
+        body: StreamExt::fuse(body.into_data_stream()),
         chunk: Bytes::new(),
         is_pipeline: head.uri.path() == "/zabra.v1.Tree/Pipeline",
         layout: Layout::of(head.uri.path()),
-        limit: max_message_bytes(&api.context.config),
+        max_bytes,
         sender: client.address.ip(),
-        share: Share::of(&head.extensions),
-        budget: api.context.budget.clone(),
+        limits: limits(&head.extensions),
     };
     let body = if intake.is_pipeline {
         let messages = stream::try_unfold(intake, Intake::next).boxed();
-        head.extensions.insert(Handover(Arc::new(Mutex::new(Some(messages)))));
+        head.extensions.insert::<PipelineMessages>(Arc::new(Mutex::new(Some(messages))));
         Body::empty()
     } else {
         let first = intake.next().await.and_then(|first| first.ok_or_else(cut_short));
-        let (Message { bytes, pass }, _) = first.map_err(Status::into_http)?;
-        pass.map(|pass| head.extensions.insert(pass));
+        let (Message { bytes, permit }, _) = first.map_err(Status::into_http)?;
+        permit.map(|permit| head.extensions.insert(Arc::new(permit)));
         let header = [&[0][..], &(bytes.len() as u32).to_be_bytes()].concat();
         Body::from_stream(stream::iter([header.into(), bytes].map(Ok::<Bytes, Infallible>)))
     };
-    Ok(share::hold_until_sent(next.run(Request::from_parts(head, body)).await))
+    Ok(hold_until_sent(next.run(Request::from_parts(head, body)).await))
+}
+
+/// Ties a response's permit to its bytes, which HTTP/2 keeps until the client takes them.
+fn hold_until_sent(mut response: Response) -> Response {
+    struct Held {
+        bytes: Bytes,
+        _permit: Arc<Permit>,
+    }
+
+    impl AsRef<[u8]> for Held {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+
+    let Some(permit) = response.extensions_mut().remove::<Arc<Permit>>() else { return response };
+    let hold = move |bytes| Bytes::from_owner(Held { bytes, _permit: permit.clone() });
+    response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&hold))))
 }
 
 /// The messages of one call.
 struct Intake {
-    body: BodyDataStream,
+    body: Fuse<BodyDataStream>,
     /// What has come from the body and is not yet taken.
     chunk: Bytes,
     is_pipeline: bool,
     layout: Layout,
-    limit: usize,
+    max_bytes: usize,
     sender: IpAddr,
-    share: Arc<Share>,
-    budget: Arc<Budget>,
+    limits: Arc<ConnectionLimits>,
 }
 
 impl Intake {
@@ -117,13 +127,15 @@ impl Intake {
         let Some(length) = self.header().await? else { return Ok(None) };
         let mut arrived = None;
         if length <= SMALL_BYTES {
-            let (bytes, weight) = self.message(length, None).await?;
+            let bytes = self.take(self.to_read(length)).await?;
+            let weight = self.weigh(&bytes, length)?;
             if weight <= SMALL_BYTES {
-                return Ok(Some((Message { bytes, pass: None }, self)));
+                return Ok(Some((Message { bytes, permit: None }, self)));
             }
             arrived = Some((bytes, weight));
         }
-        // A pipeline is polled only while its client reads, and the budget must not wait for that.
+        // A pipeline is polled only while its client reads, and other clients' large requests queue
+        // behind this one, so it gets a task of its own.
         let mut task = JoinSet::new();
         task.spawn(self.large(length, arrived));
         let done = task.join_next().await.and_then(Result::ok);
@@ -135,22 +147,24 @@ impl Intake {
         length: usize,
         arrived: Option<(Bytes, usize)>,
     ) -> Result<(Message, Intake), Status> {
-        let place = self.share.large_request().await;
-        let mut room = None;
-        let (bytes, weight) = match arrived {
-            Some(arrived) => arrived,
+        let of_connection = self.limits.large_requests.take(1).await;
+        let large_requests = self.limits.server.large_requests.clone();
+        let (of_server, bytes) = match arrived {
+            Some((bytes, weight)) => (large_requests.admit(weight).await, bytes),
             None => {
-                let room = room.insert(self.budget.room(self.sender, length).await);
-                self.message(length, Some(room)).await?
+                let (mut request, mut buffer) = (large_requests.begin(self.sender, length), Vec::new());
+                let mut read = |cx: &mut Context<'_>, buffer: &mut Vec<u8>| {
+                    self.poll_fill(cx, buffer, self.to_read(length))?.map(|()| self.weigh(buffer, length))
+                };
+                (poll_fn(|cx| request.poll(cx, &mut buffer, &mut read, Status::from)).await?, buffer.into())
             }
         };
-        let turn = self.budget.turn(weight).await;
-        Ok((Message { bytes, pass: Some(Pass { _held: Arc::new((place, turn)) }) }, self))
+        Ok((Message { bytes, permit: Some(of_connection.and(of_server)) }, self))
     }
 
     /// The length of the next message, unless the client has finished.
     async fn header(&mut self) -> Result<Option<usize>, Status> {
-        let mut header = self.take(HEADER_BYTES, None).await?;
+        let mut header = self.take(HEADER_BYTES).await?;
         match header.len() {
             0 => return Ok(None),
             1..HEADER_BYTES => return Err(cut_short()),
@@ -158,15 +172,18 @@ impl Intake {
             _ => {}
         }
         match header.get_u32() as usize {
-            length if length <= self.limit => Ok(Some(length)),
-            _ => Err(Error::over_limit("the size of the request in bytes", self.limit).into()),
+            length if length <= self.max_bytes => Ok(Some(length)),
+            _ => Err(Error::over_limit("the size of the request in bytes", self.max_bytes).into()),
         }
     }
 
-    /// A message, and the bytes that it counts for.
-    async fn message(&mut self, length: usize, room: Option<&mut Room>) -> Result<(Bytes, usize), Status> {
-        // Asking for a byte too many waits for the stream's end, which a lone message must be at.
-        let bytes = self.take(length + usize::from(!self.is_pipeline), room).await?;
+    /// A unary call's stream must end after its message. Asking for one byte more waits for that end.
+    fn to_read(&self, length: usize) -> usize {
+        length + usize::from(!self.is_pipeline)
+    }
+
+    /// Checks a message that was declared to have `length` bytes, and gives the bytes that it counts for.
+    fn weigh(&self, bytes: &[u8], length: usize) -> Result<usize, Status> {
         if bytes.len() < length {
             return Err(cut_short());
         }
@@ -174,34 +191,43 @@ impl Intake {
             return Err(Error::BadRequest("this call takes one message".into()).into());
         }
         // An item takes at least two bytes, so a short message cannot have too many.
-        let items = if length <= 2 * census::MAX_CALLS { 0 } else { self.layout.census(&bytes)? };
-        Ok((bytes, length.max(items * ITEM_BYTES)))
+        let items = if length <= 2 * census::MAX_CALLS { 0 } else { self.layout.count_items(bytes)? };
+        Ok(length.max(items * ITEM_BYTES))
     }
 
     /// The next `count` bytes, or fewer if the body ends first. Those within one chunk are not copied.
-    async fn take(&mut self, count: usize, mut room: Option<&mut Room>) -> Result<Bytes, Status> {
-        let mut taken = Vec::with_capacity(if room.is_some() { count } else { 0 });
+    async fn take(&mut self, count: usize) -> Result<Bytes, Status> {
+        if self.chunk.is_empty() && count > 0 {
+            poll_fn(|cx| self.poll_chunk(cx)).await?;
+        }
+        if self.chunk.len() >= count {
+            return Ok(self.chunk.split_to(count));
+        }
+        let mut buffer = Vec::new();
+        poll_fn(|cx| self.poll_fill(cx, &mut buffer, count)).await?;
+        Ok(buffer.into())
+    }
+
+    /// Ready once `buffer` holds `count` bytes, or the body has ended.
+    fn poll_fill(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut Vec<u8>,
+        count: usize,
+    ) -> Poll<Result<(), Status>> {
         loop {
-            if taken.is_empty() && self.chunk.len() >= count {
-                return Ok(self.chunk.split_to(count));
-            }
-            taken.extend_from_slice(&self.chunk.split_to(self.chunk.len().min(count - taken.len())));
-            if taken.len() == count {
-                return Ok(taken.into());
-            }
-            let next = poll_fn(|cx| match (self.body.poll_next_unpin(cx), &mut room) {
-                (Poll::Pending, Some(room)) => {
-                    Poll::Ready(Err(ready!(room.poll_stalled(cx, taken.len())).into()))
-                }
-                (next, _) => {
-                    next.map(|next| next.transpose().map_err(|it| Status::from_error(it.into_inner())))
-                }
-            });
-            match next.await? {
-                Some(chunk) => self.chunk = chunk,
-                None => return Ok(taken.into()),
+            buffer.extend_from_slice(&self.chunk.split_to(self.chunk.len().min(count - buffer.len())));
+            if buffer.len() == count || !ready!(self.poll_chunk(cx))? {
+                return Poll::Ready(Ok(()));
             }
         }
+    }
+
+    /// Takes the body's next chunk, and says whether there was one.
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Status>> {
+        let next = ready!(self.body.poll_next_unpin(cx)).transpose();
+        let next = next.map_err(|error| Status::from_error(error.into_inner()))?;
+        Poll::Ready(Ok(next.map(|chunk| self.chunk = chunk).is_some()))
     }
 }
 

@@ -4,7 +4,6 @@
 //! it read calls or take outputs, so each side's pace bounds the other's.
 
 use std::{
-    collections::VecDeque,
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
@@ -17,43 +16,46 @@ use tonic::Status;
 
 use super::{
     intake::{self, Messages},
-    reply::{self, SLICE_BYTES, Shape},
+    reply::{self, Renderer},
     request::{self, Translation},
-    watch::Responses,
+    watch::EventMessages,
 };
 use crate::{
     config::Config,
+    limits::BATCH_BYTES,
     model::Error,
-    node::Connection,
+    node::{Connection, Received},
     proto::wire::{self, reply::Kind},
-    replica::{Call, Output, Request, Turn},
+    replica::{Call, Output, Turn},
     state::RetryKey,
 };
 
-pub(super) struct Pipeline {
+pub struct Pipeline {
     config: Arc<Config>,
-    connection: Connection,
+    /// Each call's context is its id and its renderer.
+    connection: Connection<(u64, Renderer)>,
     /// `None` once the client has finished sending.
     incoming: Option<Messages>,
     /// The rest of the client's last message, the mean size of its calls, and its `answered`.
     calls: vec::IntoIter<wire::Call>,
     call_bytes: usize,
     answered: u64,
-    /// One for each call that the node has yet to answer.
-    shapes: VecDeque<Shape>,
     /// The id of the latest watch or wait for a turn.
     last_feed: Option<u64>,
-    outputs: vec::IntoIter<Output>,
     /// The events being sent, and their watch's id.
-    events: Option<(u64, Responses)>,
+    events: Option<(u64, EventMessages)>,
     /// Why the node closed the connection.
     closed: Option<Error>,
-    /// It has done a whole message's work, and other tasks run before it does more.
+    /// Set after a whole message's worth of work, to let other tasks run before it does more.
     must_yield: bool,
 }
 
 impl Pipeline {
-    pub fn new(config: Arc<Config>, connection: Connection, incoming: Messages) -> Pipeline {
+    pub(super) fn new(
+        config: Arc<Config>,
+        connection: Connection<(u64, Renderer)>,
+        incoming: Messages,
+    ) -> Pipeline {
         Pipeline {
             config,
             connection,
@@ -61,9 +63,7 @@ impl Pipeline {
             calls: Vec::new().into_iter(),
             call_bytes: 1,
             answered: 0,
-            shapes: VecDeque::new(),
             last_feed: None,
-            outputs: Vec::new().into_iter(),
             events: None,
             closed: None,
             must_yield: false,
@@ -72,7 +72,7 @@ impl Pipeline {
 
     /// Hands the node as many calls as have arrived and it has room for.
     fn pull_calls(&mut self, cx: &mut Context<'_>) -> Result<(), Status> {
-        while self.connection.has_room() && !self.is_attaching() {
+        while self.connection.has_room() {
             if !self.calls.as_slice().is_empty() {
                 self.submit();
                 continue;
@@ -80,13 +80,11 @@ impl Pipeline {
             let Some(incoming) = &mut self.incoming else { break };
             let Poll::Ready(message) = Pin::new(incoming).poll_next(cx) else { break };
             match message.transpose()? {
-                Some(intake::Message { bytes, pass }) => {
+                Some(intake::Message { bytes, permit }) => {
                     let length = bytes.len();
                     let message = wire::PipelineRequest::decode(bytes)
                         .map_err(|error| Error::BadRequest(error.to_string()))?;
-                    if let Some(pass) = pass.filter(|_| !message.calls.is_empty()) {
-                        self.connection.hold(pass);
-                    }
+                    self.connection.hold(permit.filter(|_| !message.calls.is_empty()));
                     self.call_bytes = (length / message.calls.len().max(1)).max(1);
                     self.answered = message.answered;
                     self.calls = message.calls.into_iter();
@@ -97,53 +95,14 @@ impl Pipeline {
         Ok(())
     }
 
-    fn is_attaching(&self) -> bool {
-        matches!(self.shapes.back(), Some(Shape::Attach))
-    }
-
     fn submit(&mut self) {
-        let (room, room_bytes) = self.connection.room();
-        let (mut requests, mut bytes) = (Vec::with_capacity(self.calls.len().min(room)), 0);
-        while requests.len() < room
-            && bytes < room_bytes
-            && !self.is_attaching()
-            && let Some(call) = self.calls.next()
-        {
-            let tag = call.id;
-            let Translation { call, shape, .. } =
-                self.translate(call).unwrap_or_else(|error| Call::Refuse(error).into());
-            bytes += self.call_bytes + Connection::surcharge(&call);
-            requests.push(Request { tag, call });
-            self.shapes.push_back(shape);
-        }
-        self.connection.submit(requests, bytes);
-    }
-
-    fn translate(&mut self, wire::Call { id, sequence, kind }: wire::Call) -> Result<Translation, Error> {
-        let refuse = |reason: &str| Err(Error::BadRequest(reason.into()));
-        let Some(kind) = kind else { return refuse("the call is empty, or unknown to this server") };
-        let mut translation = request::translate(&self.config, id, kind)?;
-        if !translation.session.is_empty() {
-            return refuse(
-                "a call on a pipeline has no `session`; attach the pipeline with `resume_session`",
-            );
-        }
-        match &mut translation.call {
-            Call::Write { retry: Some(_), .. } if sequence != 0 => {
-                return refuse("a write has a `sequence` or a `request_id`, not both");
-            }
-            Call::Write { retry, .. } if sequence != 0 => {
-                *retry = Some(RetryKey::Sequence { number: sequence, answered: self.answered });
-            }
-            Call::Subscribe { .. } | Call::AwaitTurn { .. } => {
-                if Some(id) <= self.last_feed {
-                    return refuse("each `watch` or `await_turn` needs a higher `id` than the one before");
-                }
-                self.last_feed = Some(id);
-            }
-            _ => {}
-        }
-        Ok(translation)
+        self.connection.submit(self.calls.by_ref().map(|call| {
+            let (id, translation) =
+                (call.id, translate(&self.config, call, self.answered, &mut self.last_feed));
+            let Translation { call, renderer, .. } =
+                translation.unwrap_or_else(|error| Call::Refuse(error).into());
+            (call, (id, renderer), self.call_bytes)
+        }));
     }
 
     /// The next reply among the outputs that have been taken from the node.
@@ -154,25 +113,25 @@ impl Pipeline {
             {
                 break (*id, Kind::Events(response));
             }
-            match self.outputs.next()? {
-                Output::Reply { tag, zxid, result } => {
-                    let shape = self.shapes.pop_front().expect("every reply answers a call");
-                    self.must_yield |= shape.is_laborious();
-                    let rendered = reply::render(&self.config, shape, zxid, result);
-                    break (tag, rendered.unwrap_or_else(|error| Kind::Error(error.into())));
+            match self.connection.take()? {
+                Received::Reply { context: (id, renderer), zxid, result } => {
+                    self.must_yield |= renderer.is_slow;
+                    let rendered = renderer.render(&self.config, zxid, result);
+                    break (id, rendered.unwrap_or_else(|error| Kind::Error(error.into())));
                 }
-                Output::Events { id, events, through, last } => {
-                    self.events = Some((id, Responses::new(events, through, last)));
+                Received::Other(Output::Events { id, events, through, last }) => {
+                    self.events = Some((id, EventMessages::new(events, through, last)));
                 }
-                Output::Turn { id, turn } => {
+                Received::Other(Output::Turn { id, turn }) => {
                     let fencing_token = match turn {
                         Turn::Granted { token } => Some(token.0),
                         Turn::Gone => None,
                     };
                     break (id, Kind::Turn(wire::reply::Turn { fencing_token }));
                 }
-                Output::Closed(error) => self.closed = Some(error),
-                Output::Notice { .. } => unreachable!("no call on a pipeline arms ZooKeeper's watches"),
+                Received::Other(Output::Closed(error)) => self.closed = Some(error),
+                // No call on a pipeline arms ZooKeeper's watches.
+                Received::Other(_) => {}
             }
         };
         Some(wire::Reply { id, kind: Some(kind) })
@@ -180,8 +139,37 @@ impl Pipeline {
 
     /// Whether the client has sent its last call and has nothing more to hear.
     fn is_finished(&self) -> bool {
-        self.incoming.is_none() && self.shapes.is_empty() && self.last_feed.is_none()
+        self.incoming.is_none() && self.connection.pending() == 0 && self.last_feed.is_none()
     }
+}
+
+/// Translates a call, with what only a pipeline allows or forbids.
+fn translate(
+    config: &Config,
+    wire::Call { id, sequence, kind }: wire::Call,
+    answered: u64,
+    last_feed: &mut Option<u64>,
+) -> Result<Translation, Error> {
+    let refuse = |reason: &str| Err(Error::BadRequest(reason.into()));
+    let Some(kind) = kind else { return refuse("the call is empty, or unknown to this server") };
+    let mut translation = request::translate(config, id, kind)?;
+    if !translation.session.is_empty() {
+        return refuse("a call on a pipeline has no `session`; attach the pipeline with `resume_session`");
+    }
+    match &mut translation.call {
+        Call::Write { retry: Some(_), .. } if sequence != 0 => {
+            return refuse("a write has a `sequence` or a `request_id`, not both");
+        }
+        Call::Write { retry, .. } if sequence != 0 => {
+            *retry = Some(RetryKey::Sequence { number: sequence, answered })
+        }
+        Call::Subscribe { .. } | Call::AwaitTurn { .. } if Some(id) <= *last_feed => {
+            return refuse("each `watch` or `await_turn` needs a higher `id` than the one before");
+        }
+        Call::Subscribe { .. } | Call::AwaitTurn { .. } => *last_feed = Some(id),
+        _ => {}
+    }
+    Ok(translation)
 }
 
 impl Stream for Pipeline {
@@ -193,9 +181,9 @@ impl Stream for Pipeline {
         }
         loop {
             let replies = &mut std::iter::from_fn(|| if self.must_yield { None } else { self.next_reply() });
-            let replies = reply::take_bytes(replies, SLICE_BYTES, Message::encoded_len);
+            let replies = reply::take_bytes(replies, BATCH_BYTES, Message::encoded_len);
             if !replies.is_empty() {
-                self.must_yield |= !self.outputs.as_slice().is_empty();
+                self.must_yield |= self.connection.has_received();
                 return Poll::Ready(Some(Ok(wire::PipelineResponse { replies })));
             }
             if let Some(error) = &self.closed {
@@ -205,7 +193,7 @@ impl Stream for Pipeline {
             if self.is_finished() {
                 return Poll::Ready(None);
             }
-            self.outputs = ready!(self.connection.poll_recv(cx)).into_iter();
+            ready!(self.connection.poll_recv(cx));
         }
     }
 }

@@ -4,108 +4,61 @@ use prost::Message;
 
 use crate::{
     config::Config,
-    model::{Error, Path, Scope, Zxid},
-    proto::{
-        SessionToken, acl_to_wire,
-        wire::{self, multi_get_response::Found, reply::Kind, step_result},
-    },
+    limits::{BATCH_BYTES, PAGE_BYTES, max_write_bytes},
+    model::{Data, Error, OpResult, Path, Scope, Stat, Zxid},
+    node::call::TypedCall,
+    proto::wire::{self, multi_get_response::Found, reply::Kind, step_result},
     replica::Reply,
-    state::{Answer, Outcome, Subtree, Walk},
+    state::{Subtree, Walk},
 };
 
-/// Where a page of names ends. Most clients accept no message over 4 MiB.
-const PAGE_BYTES: usize = 1 << 20;
-/// Where a message of a stream ends.
-pub(super) const SLICE_BYTES: usize = 256 << 10;
-
-/// What a call's answer cannot tell about the reply that is wanted.
-pub(super) enum Shape {
-    Plain,
-    /// It opens or resumes a session, which nothing may overtake.
-    Attach,
-    /// A missing node is no error.
-    Exists,
-    List(Box<Listing>),
-}
-
-impl Shape {
+/// Makes the reply to one call.
+pub(super) struct Renderer {
+    /// Only a listing's closure captures anything, so the other boxes allocate nothing.
+    #[allow(clippy::type_complexity, reason = "it is spelled out only here")]
+    render: Box<dyn FnOnce(Result<Reply, Error>, Zxid) -> Result<Kind, Error> + Send + Sync>,
     /// Whether the reply can take long to make, however short it comes out.
-    pub fn is_laborious(&self) -> bool {
-        matches!(self, Shape::List(listing) if listing.recursive)
+    pub is_slow: bool,
+}
+
+impl Renderer {
+    pub fn new<Q: TypedCall>(
+        render: impl FnOnce(Result<Q::Reply, Error>, Zxid) -> Result<Kind, Error> + Send + Sync + 'static,
+    ) -> Renderer {
+        Renderer { render: Box::new(|result, zxid| render(result.map(Q::reply), zxid)), is_slow: false }
+    }
+
+    pub fn render(self, config: &Config, zxid: Zxid, result: Result<Reply, Error>) -> Result<Kind, Error> {
+        // A short `MultiGet` can name one large node many times, so its reply needs a limit of its own.
+        let limit = max_write_bytes(config.max_value_bytes) - 2 * BATCH_BYTES;
+        match (self.render)(result, zxid)? {
+            Kind::MultiGet(response) if response.encoded_len() > limit => {
+                Err(Error::over_limit("the size of the reply in bytes", limit))
+            }
+            reply => Ok(reply),
+        }
     }
 }
 
-pub(super) fn render(
-    config: &Config,
-    shape: Shape,
-    zxid: Zxid,
-    result: Result<Reply, Error>,
-) -> Result<Kind, Error> {
-    let exists =
-        |stat: Option<wire::Stat>| wire::ExistsResponse { exists: stat.is_some(), stat, zxid: zxid.0 };
-    let answer = match (result, &shape) {
-        (Err(Error::NoNode(_)), Shape::Exists) => return Ok(Kind::Exists(exists(None))),
-        (result, _) => match result? {
-            Reply::Written(outcome) => return Ok(written(outcome, zxid)),
-            Reply::Joined { .. } | Reply::Done => return Ok(Kind::Done(wire::Done { zxid: zxid.0 })),
-            Reply::Read(answer) => answer,
-        },
+pub(super) fn done(_: (), zxid: Zxid) -> Kind {
+    Kind::Done(wire::Done { zxid: zxid.0 })
+}
+
+pub(super) fn written(result: OpResult, zxid: Zxid) -> Kind {
+    match wire::StepResult::new(result, zxid).kind {
+        Some(step_result::Kind::Created(response)) => Kind::Create(response),
+        Some(step_result::Kind::Updated(response)) => Kind::Set(response),
+        Some(step_result::Kind::Deleted(response)) => Kind::Delete(response),
+        None => done((), zxid),
+    }
+}
+
+pub(super) fn multi_get(results: Vec<Result<(Data, Stat), Error>>, zxid: Zxid) -> Kind {
+    let found = |result: Result<(Data, Stat), Error>| match result {
+        Ok((data, stat)) => Found { data, stat: Some(stat.into()), error: None },
+        Err(error) => Found { error: Some(error.into()), ..Found::default() },
     };
-    Ok(match (answer, shape) {
-        (Answer::Data(data, stat), _) => {
-            Kind::Get(wire::GetResponse { data, stat: Some(stat.into()), zxid: zxid.0 })
-        }
-        (Answer::Stat(stat), _) => Kind::Exists(exists(Some(stat.into()))),
-        (Answer::Acl(acl, stat), _) => {
-            Kind::GetAcl(wire::GetAclResponse { acl: acl_to_wire(&acl), stat: Some(stat.into()) })
-        }
-        (Answer::Quota { quota, nodes, bytes }, _) => {
-            Kind::GetQuota(wire::GetQuotaResponse { quota: Some(quota.into()), nodes, bytes })
-        }
-        (Answer::Multi(answers), _) => Kind::MultiGet(multi_get(config, answers, zxid)?),
-        (Answer::Subtree(subtree), Shape::List(listing)) => Kind::List(listing.page(&subtree, zxid)),
-        (answer, _) => unreachable!("no call asks for {answer:?}"),
-    })
-}
-
-fn written(outcome: Outcome, zxid: Zxid) -> Kind {
-    let done = Kind::Done(wire::Done { zxid: zxid.0 });
-    match outcome {
-        Outcome::Op(result) => match wire::StepResult::new(result, zxid).kind {
-            Some(step_result::Kind::Created(response)) => Kind::Create(response),
-            Some(step_result::Kind::Updated(response)) => Kind::Set(response),
-            Some(step_result::Kind::Deleted(response)) => Kind::Delete(response),
-            None => done,
-        },
-        Outcome::Multi(results) => {
-            let results = results.into_iter().map(|result| wire::StepResult::new(result, zxid)).collect();
-            Kind::Multi(wire::MultiResponse { results, zxid: zxid.0 })
-        }
-        Outcome::Session { attachment, password, timeout_ms } => {
-            let session = SessionToken { id: attachment.id, password }.reveal();
-            Kind::Session(wire::OpenResponse { session, id: attachment.id.0, timeout_ms })
-        }
-        Outcome::SessionEnded(_) | Outcome::Reconfigured { .. } | Outcome::Done => done,
-    }
-}
-
-/// A short request can name one large node many times, so the reply needs a limit of its own.
-fn multi_get(
-    config: &Config,
-    answers: Vec<Result<Answer, Error>>,
-    zxid: Zxid,
-) -> Result<wire::MultiGetResponse, Error> {
-    let found = |answer| match answer {
-        Ok(Answer::Data(data, stat)) => Found { data, stat: Some(stat.into()), error: None },
-        Ok(other) => unreachable!("reading data gave {other:?}"),
-        Err(error) => Found { error: Some(wire::Error::from(error)), ..Found::default() },
-    };
-    let response = wire::MultiGetResponse { results: answers.into_iter().map(found).collect(), zxid: zxid.0 };
-    let limit = super::max_message_bytes(config) - 2 * SLICE_BYTES;
-    if response.encoded_len() > limit {
-        return Err(Error::over_limit("the size of the reply in bytes", limit));
-    }
-    Ok(response)
+    Kind::MultiGet(wire::MultiGetResponse { results: results.into_iter().map(found).collect(), zxid: zxid.0 })
 }
 
 /// Which page of names a `List` wants.
@@ -128,7 +81,7 @@ impl Listing {
         Ok(Listing { recursive: request.recursive, names, after })
     }
 
-    fn page(&self, subtree: &Subtree, zxid: Zxid) -> wire::ListResponse {
+    pub fn page(&self, subtree: &Subtree, zxid: Zxid) -> wire::ListResponse {
         let (children, next) = if self.recursive {
             let top = subtree.path();
             let mut below = subtree.walk(Scope::Subtree, Some(self.after.as_ref().unwrap_or(top)));
@@ -174,7 +127,7 @@ pub(super) async fn next_entries(walk: &mut Walk) -> Option<Vec<wire::Entry>> {
     loop {
         tokio::task::yield_now().await;
         let entries =
-            take_bytes(&mut walk.stretch().map(wire::Entry::from), SLICE_BYTES, Message::encoded_len);
+            take_bytes(&mut walk.stretch().map(wire::Entry::from), BATCH_BYTES, Message::encoded_len);
         if !entries.is_empty() {
             return Some(entries);
         }

@@ -1,29 +1,41 @@
-//! From calls on the wire to the node's.
+//! Turns each call on the wire into the node's typed call, and says how to render its reply.
 
-use super::reply::{Listing, Shape};
+use super::reply::{self, Listing, Renderer};
 use crate::{
     api::login,
     config::Config,
+    lock::unless_missing,
     model::{Acl, Create, Error, Op, Path, Zxid},
+    node::call::{self, ReadMode, TypedCall, retry_key},
     proto::{
-        DEFAULT_SESSION_TIMEOUT_MS, SessionToken, acl_from_wire, acl_or_open_from_wire, lifetime_from_wire,
-        wire::{self, call::Kind, step},
+        DEFAULT_SESSION_TIMEOUT_MS, SessionToken, acl_from_wire, acl_or_open_from_wire, acl_to_wire,
+        lifetime_from_wire,
+        wire::{self, call::Kind, reply::Kind as Reply, step},
     },
-    replica::{Call, Freshness, Subscription},
-    state::{Command, Read, RetryKey},
+    replica::{Call, Subscription},
+    state::Command,
 };
 
-/// A call, and what its front end must know about it.
 pub(super) struct Translation {
     pub call: Call,
-    pub shape: Shape,
+    pub renderer: Renderer,
     /// The token of the session that it names, or nothing.
     pub session: String,
 }
 
+impl Translation {
+    fn new<Q: TypedCall>(
+        call: Q,
+        render: impl FnOnce(Q::Reply, Zxid) -> Reply + Send + Sync + 'static,
+    ) -> Translation {
+        let renderer = Renderer::new::<Q>(|result, zxid| Ok(render(result?, zxid)));
+        Translation { call: call.into(), renderer, session: String::new() }
+    }
+}
+
 impl From<Call> for Translation {
     fn from(call: Call) -> Translation {
-        Translation { call, shape: Shape::Plain, session: String::new() }
+        Translation::new(call, reply::done)
     }
 }
 
@@ -36,9 +48,12 @@ struct Envelope {
 
 /// `id` is the call's id on its pipeline.
 pub(super) fn translate(config: &Config, id: u64, kind: Kind) -> Result<Translation, Error> {
-    let lone = |step| op(config, step).map(|(op, envelope)| write(Command::Op(op), envelope));
-    let get = |kind: fn(Path) -> Read, get: wire::GetRequest| -> Result<Translation, Error> {
-        Ok(read(kind(Path::new(&get.path)?), get.local).into())
+    let lone = |step| -> Result<Translation, Error> {
+        let (op, Envelope { request_id, session }) = op(config, step)?;
+        Ok(Translation {
+            session,
+            ..Translation::new(call::Write(op, retry_key(request_id)), reply::written)
+        })
     };
     Ok(match kind {
         Kind::Create(request) => lone(step::Kind::Create(request))?,
@@ -48,25 +63,49 @@ pub(super) fn translate(config: &Config, id: u64, kind: Kind) -> Result<Translat
         Kind::SetQuota(request) => lone(step::Kind::SetQuota(request))?,
         Kind::Multi(wire::MultiRequest { steps, request_id, session }) => {
             let ops = steps.into_iter().map(|step| step_op(config, step).unwrap_or_else(Op::Refuse));
-            write(Command::Multi(ops.collect()), Envelope { request_id, session })
+            let multi =
+                Translation::new(call::Multi(ops.collect(), retry_key(request_id)), |results, zxid| {
+                    let results =
+                        results.into_iter().map(|result| wire::StepResult::new(result, zxid)).collect();
+                    Reply::Multi(wire::MultiResponse { results, zxid: zxid.0 })
+                });
+            Translation { session, ..multi }
         }
         Kind::RaiseSequence(wire::RaiseSequenceRequest { path, next_sequence, request_id, session }) => {
             let command = Command::RaiseSequence { path: Path::new(&path)?, next: next_sequence };
-            write(command, Envelope { request_id, session })
+            Translation { session, ..Call::Write { command, retry: retry_key(request_id) }.into() }
         }
 
-        Kind::Get(request) => get(Read::Data, request)?,
-        Kind::GetAcl(request) => get(Read::Acl, request)?,
-        Kind::GetQuota(request) => get(Read::Quota, request)?,
-        Kind::Exists(request) => Translation { shape: Shape::Exists, ..get(Read::Stat, request)? },
-        Kind::MultiGet(request) => {
-            let reads = request.paths.iter().map(|path| Path::new(path).map(Read::Data));
-            read(Read::Multi(reads.collect::<Result<_, _>>()?), request.local).into()
+        Kind::Get(request) => Translation::new(read(call::Get, request)?, |(data, stat), zxid| {
+            Reply::Get(wire::GetResponse { data, stat: Some(stat.into()), zxid: zxid.0 })
+        }),
+        Kind::GetAcl(request) => Translation::new(read(call::GetAcl, request)?, |(acl, stat), _| {
+            Reply::GetAcl(wire::GetAclResponse { acl: acl_to_wire(&acl), stat: Some(stat.into()) })
+        }),
+        Kind::GetQuota(request) => {
+            Translation::new(read(call::GetQuota, request)?, |(quota, nodes, bytes), _| {
+                Reply::GetQuota(wire::GetQuotaResponse { quota: Some(quota.into()), nodes, bytes })
+            })
+        }
+        Kind::Exists(request) => {
+            let renderer = Renderer::new::<call::GetStat>(|result, zxid| {
+                let stat = unless_missing(result)?.map(wire::Stat::from);
+                Ok(Reply::Exists(wire::ExistsResponse { exists: stat.is_some(), stat, zxid: zxid.0 }))
+            });
+            Translation { call: read(call::GetStat, request)?.into(), renderer, session: String::new() }
+        }
+        Kind::MultiGet(wire::MultiGetRequest { paths, local }) => {
+            let paths = paths.into_iter().map(|path| Path::new(&path)).collect::<Result<_, _>>()?;
+            Translation::new(call::GetMany(paths, ReadMode::local_if(local)), reply::multi_get)
         }
         Kind::List(request) => {
             let path = Path::new(&request.path)?;
-            let shape = Shape::List(Box::new(Listing::new(&path, &request)?));
-            Translation { shape, ..read(Read::Subtree(path), request.local).into() }
+            let listing = Listing::new(&path, &request)?;
+            let call = call::GetSubtree(path, ReadMode::local_if(request.local));
+            let mut list =
+                Translation::new(call, move |subtree, zxid| Reply::List(listing.page(&subtree, zxid)));
+            list.renderer.is_slow = request.recursive;
+            list
         }
         Kind::Sync(_) => Call::Sync.into(),
         Kind::Ping(_) => Call::Ping.into(),
@@ -78,25 +117,14 @@ pub(super) fn translate(config: &Config, id: u64, kind: Kind) -> Result<Translat
         Kind::AwaitTurn(request) => Call::AwaitTurn { id, ticket: Path::new(&request.ticket)? }.into(),
         Kind::Cancel(id) => Call::Unsubscribe { id }.into(),
 
-        Kind::OpenSession(request) => attach(Command::OpenSession {
-            password: login::session_password(),
-            timeout_ms: timeout(request.timeout_ms),
-        }),
-        Kind::ResumeSession(request) => {
-            let SessionToken { id, password } = request.session.parse()?;
-            attach(Command::ResumeSession { id, password, timeout_ms: timeout(request.timeout_ms) })
-        }
-        Kind::CloseSession(_) => write(Command::CloseSession, Envelope::default()),
+        Kind::OpenSession(request) => open_session(None, request.timeout_ms),
+        Kind::ResumeSession(request) => open_session(Some(request.session.parse()?), request.timeout_ms),
+        Kind::CloseSession(_) => call::CLOSE_SESSION.into(),
     })
 }
 
-pub(super) fn read(read: Read, local: bool) -> Call {
-    let freshness = if local { Freshness::Local } else { Freshness::Linearizable };
-    Call::Read { read, freshness, watch: false }
-}
-
-pub(super) fn retry_key(request_id: String) -> Option<RetryKey> {
-    (!request_id.is_empty()).then_some(RetryKey::RequestId(request_id))
+fn read<Q>(call: fn(Path, ReadMode) -> Q, request: wire::GetRequest) -> Result<Q, Error> {
+    Ok(call(Path::new(&request.path)?, ReadMode::local_if(request.local)))
 }
 
 pub(super) fn subscription(request: &wire::WatchRequest) -> Result<Subscription, Error> {
@@ -109,16 +137,16 @@ pub(super) fn subscription(request: &wire::WatchRequest) -> Result<Subscription,
     })
 }
 
-fn write(command: Command, Envelope { request_id, session }: Envelope) -> Translation {
-    Translation { call: Call::Write { command, retry: retry_key(request_id) }, shape: Shape::Plain, session }
-}
-
-fn attach(command: Command) -> Translation {
-    Translation { shape: Shape::Attach, ..write(command, Envelope::default()) }
-}
-
-fn timeout(asked_ms: u32) -> u32 {
-    if asked_ms == 0 { DEFAULT_SESSION_TIMEOUT_MS } else { asked_ms }
+fn open_session(resumed: Option<SessionToken>, asked_ms: u32) -> Translation {
+    let timeout_ms = if asked_ms == 0 { DEFAULT_SESSION_TIMEOUT_MS } else { asked_ms };
+    let call = call::OpenSession(resumed.map(|token| (token.id, token.password)), timeout_ms);
+    Translation::new(call, |(id, password, timeout_ms), _| {
+        Reply::Session(wire::OpenResponse {
+            session: SessionToken { id, password }.reveal(),
+            id: id.0,
+            timeout_ms,
+        })
+    })
 }
 
 fn step_op(config: &Config, step: wire::Step) -> Result<Op, Error> {

@@ -1,19 +1,22 @@
 //! The `Tree` service.
 
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
 use tonic::{Request, Streaming};
 
 use super::{
-    Api, Rpc, Share, Streamed,
-    intake::{Handover, Pass},
-    max_message_bytes,
+    Rpc, Streamed, intake, join,
     pipeline::Pipeline,
     reply,
     request::{self, Translation},
     stream, watch,
 };
 use crate::{
-    api::budget::SMALL_BYTES,
-    model::{Error, Path, Scope},
+    api::Context,
+    limits::{Permit, SMALL_BYTES, max_write_bytes},
+    model::{Path, Scope},
+    node::call::{GetSubtree, ReadMode},
     proto::{
         FromReply, MAX_MESSAGE_BYTES_KEY,
         wire::{self, call::Kind, tree_server::Tree},
@@ -21,115 +24,87 @@ use crate::{
     replica::{Call, Freshness},
 };
 
-impl Api {
+impl Context {
     /// Answers a request as a pipeline would answer the call `kind` that holds it.
     pub(super) async fn unary<Q, R: FromReply>(
         &self,
         mut request: Request<Q>,
         kind: fn(Q) -> Kind,
     ) -> Rpc<R> {
-        let (share, pass) = (Share::of(request.extensions()), request.extensions_mut().remove::<Pass>());
-        let (mut dialogue, message) = self.accept(request)?;
-        let Translation { call, shape, session } =
-            request::translate(&self.context.config, 0, kind(message))?;
-        // An answer that waits to be sent keeps values alive that the tree has since let go.
-        drop(share.reply().await);
+        let limits = intake::limits(request.extensions());
+        let mut permit = request.extensions_mut().remove::<Arc<Permit>>().and_then(Arc::into_inner);
+        let (mut connection, message) = self.accept(request)?;
+        let Translation { call, renderer, session } = request::translate(&self.config, 0, kind(message))?;
+        // No call starts while the client has too many large replies unread. Its answer would wait to be
+        // sent, and keep values in memory that the tree has since dropped.
+        drop(limits.large_replies.take(1).await);
         // A local read must not wait behind calls that wait for a quorum, and a large call has queued already.
-        let is_queued = pass.is_none() && !matches!(call, Call::Read { freshness: Freshness::Local, .. });
-        let place = if is_queued { Some(share.call(&self.common_calls).await) } else { None };
-        if !session.is_empty() {
-            dialogue.join(&session).await?;
+        if permit.is_none() && !matches!(call, Call::Read { freshness: Freshness::Local, .. }) {
+            permit = Some(limits.unary_call().await);
         }
-        dialogue.hold((place, pass));
-        let (zxid, result) = dialogue.ask(call).await;
+        if !session.is_empty() {
+            join(&mut connection, &session).await?;
+        }
+        connection.hold(permit);
+        let result = connection.call_untyped(call).await;
 
-        // An answer shares the tree's memory, and a reply copies it.
-        let place = share.reply().await;
-        let reply = reply::render(&self.context.config, shape, zxid, result)?;
+        // The answer shares the tree's memory, but rendering copies it, so the permit comes first.
+        let permit = limits.large_replies.take(1).await;
+        let reply = renderer.render(&self.config, connection.last_zxid(), result)?;
         let is_large = reply.encoded_len() > SMALL_BYTES;
         let mut response = tonic::Response::new(R::from_reply(reply)?);
         if is_large {
-            response.extensions_mut().insert(place);
+            response.extensions_mut().insert(Arc::new(permit));
         }
         Ok(response)
     }
 }
 
+/// Implements each method by [`Context::unary`], with the signature that `async_trait` would give it.
+macro_rules! unary_methods {
+    ($($method:ident: $kind:ident($request:ident) -> $response:ident,)*) => {$(
+        fn $method<'a: 'b, 'b>(&'a self, request: Request<wire::$request>) -> BoxFuture<'b, Rpc<wire::$response>> {
+            Box::pin(self.unary(request, Kind::$kind))
+        }
+    )*};
+}
+
 #[tonic::async_trait]
-impl Tree for Api {
-    async fn create(&self, request: Request<wire::CreateRequest>) -> Rpc<wire::CreateResponse> {
-        self.unary(request, Kind::Create).await
-    }
-
-    async fn get(&self, request: Request<wire::GetRequest>) -> Rpc<wire::GetResponse> {
-        self.unary(request, Kind::Get).await
-    }
-
-    async fn set(&self, request: Request<wire::SetRequest>) -> Rpc<wire::SetResponse> {
-        self.unary(request, Kind::Set).await
-    }
-
-    async fn delete(&self, request: Request<wire::DeleteRequest>) -> Rpc<wire::DeleteResponse> {
-        self.unary(request, Kind::Delete).await
-    }
-
-    async fn list(&self, request: Request<wire::ListRequest>) -> Rpc<wire::ListResponse> {
-        self.unary(request, Kind::List).await
-    }
-
-    async fn exists(&self, request: Request<wire::GetRequest>) -> Rpc<wire::ExistsResponse> {
-        self.unary(request, Kind::Exists).await
-    }
-
-    async fn get_acl(&self, request: Request<wire::GetRequest>) -> Rpc<wire::GetAclResponse> {
-        self.unary(request, Kind::GetAcl).await
-    }
-
-    async fn set_acl(&self, request: Request<wire::SetAclRequest>) -> Rpc<wire::SetResponse> {
-        self.unary(request, Kind::SetAcl).await
-    }
-
-    async fn get_quota(&self, request: Request<wire::GetRequest>) -> Rpc<wire::GetQuotaResponse> {
-        self.unary(request, Kind::GetQuota).await
-    }
-
-    async fn set_quota(&self, request: Request<wire::SetQuotaRequest>) -> Rpc<wire::Done> {
-        self.unary(request, Kind::SetQuota).await
-    }
-
-    async fn raise_sequence(&self, request: Request<wire::RaiseSequenceRequest>) -> Rpc<wire::Done> {
-        self.unary(request, Kind::RaiseSequence).await
-    }
-
-    async fn multi(&self, request: Request<wire::MultiRequest>) -> Rpc<wire::MultiResponse> {
-        self.unary(request, Kind::Multi).await
-    }
-
-    async fn multi_get(&self, request: Request<wire::MultiGetRequest>) -> Rpc<wire::MultiGetResponse> {
-        self.unary(request, Kind::MultiGet).await
-    }
-
-    async fn sync(&self, request: Request<wire::SyncRequest>) -> Rpc<wire::Done> {
-        self.unary(request, Kind::Sync).await
+impl Tree for Context {
+    unary_methods! {
+        create: Create(CreateRequest) -> CreateResponse,
+        get: Get(GetRequest) -> GetResponse,
+        set: Set(SetRequest) -> SetResponse,
+        delete: Delete(DeleteRequest) -> DeleteResponse,
+        list: List(ListRequest) -> ListResponse,
+        exists: Exists(GetRequest) -> ExistsResponse,
+        get_acl: GetAcl(GetRequest) -> GetAclResponse,
+        set_acl: SetAcl(SetAclRequest) -> SetResponse,
+        get_quota: GetQuota(GetRequest) -> GetQuotaResponse,
+        set_quota: SetQuota(SetQuotaRequest) -> Done,
+        raise_sequence: RaiseSequence(RaiseSequenceRequest) -> Done,
+        multi: Multi(MultiRequest) -> MultiResponse,
+        multi_get: MultiGet(MultiGetRequest) -> MultiGetResponse,
+        sync: Sync(SyncRequest) -> Done,
     }
 
     type ScanStream = Streamed<wire::ScanResponse>;
 
     async fn scan(&self, request: Request<wire::ScanRequest>) -> Rpc<Self::ScanStream> {
-        let (mut dialogue, request) = self.accept(request)?;
+        let (mut connection, request) = self.accept(request)?;
         let path = Path::new(&request.path)?;
         let scope = request.scope.map_or(Ok(Scope::Subtree), Scope::try_from)?;
-        let (zxid, subtree) = dialogue.subtree(&path, request.local).await?;
-        let mut walk = subtree.ok_or(Error::NoNode(path))?.walk(scope, None);
-        stream(|outlet| async move {
-            let mut told = 0;
+        let subtree = connection.call(GetSubtree(path, ReadMode::local_if(request.local))).await?;
+        let (mut walk, zxid) = (subtree.walk(scope, None), connection.last_zxid().0);
+        stream(|responses| async move {
+            let mut hidden = 0;
             while let Some(entries) = reply::next_entries(&mut walk).await {
-                told = walk.hidden();
-                outlet.send(wire::ScanResponse { entries, zxid: zxid.0, hidden: told }).await?;
+                hidden = walk.hidden();
+                responses.send(wire::ScanResponse { entries, zxid, hidden }).await?;
             }
-            if walk.hidden() > told {
-                outlet
-                    .send(wire::ScanResponse { entries: Vec::new(), zxid: zxid.0, hidden: walk.hidden() })
+            if walk.hidden() > hidden {
+                responses
+                    .send(wire::ScanResponse { entries: Vec::new(), zxid, hidden: walk.hidden() })
                     .await?;
             }
             Ok(())
@@ -139,20 +114,18 @@ impl Tree for Api {
     type WatchStream = Streamed<wire::WatchResponse>;
 
     async fn watch(&self, request: Request<wire::WatchRequest>) -> Rpc<Self::WatchStream> {
-        let (dialogue, request) = self.accept(request)?;
-        watch::serve(dialogue, request).await
+        let (connection, request) = self.accept(request)?;
+        watch::serve(connection, request).await
     }
 
     type PipelineStream = Pipeline;
 
     async fn pipeline(&self, request: Request<Streaming<wire::PipelineRequest>>) -> Rpc<Pipeline> {
-        let connection = self.context.node.connect(self.caller(&request)?);
-        let mut response = tonic::Response::new(Pipeline::new(
-            self.context.config.clone(),
-            connection,
-            Handover::take(&request),
-        ));
-        response.metadata_mut().insert(MAX_MESSAGE_BYTES_KEY, max_message_bytes(&self.context.config).into());
+        let (connection, messages) = (self.node.connect(self.caller(&request)?), intake::messages(&request));
+        let mut response = tonic::Response::new(Pipeline::new(self.config.clone(), connection, messages));
+        response
+            .metadata_mut()
+            .insert(MAX_MESSAGE_BYTES_KEY, max_write_bytes(self.config.max_value_bytes).into());
         Ok(response)
     }
 }

@@ -3,20 +3,21 @@
 use prost::Message;
 use tonic::Status;
 
-use super::{
-    Rpc, Streamed,
-    dialogue::Dialogue,
-    reply::{self, SLICE_BYTES},
-    request, stream,
-};
+use super::{Rpc, Streamed, reply, request, stream};
 use crate::{
+    limits::BATCH_BYTES,
+    lock::unless_missing,
     model::{Error, Event, Zxid},
+    node::{
+        Connection,
+        call::{GetSubtree, ReadMode},
+    },
     proto::{status_with, wire},
     replica::{Call, Output},
 };
 
 pub(super) async fn serve(
-    mut dialogue: Dialogue,
+    mut connection: Connection,
     request: wire::WatchRequest,
 ) -> Rpc<Streamed<wire::WatchResponse>> {
     let mut subscription = request::subscription(&request)?;
@@ -25,27 +26,27 @@ pub(super) async fn serve(
         if subscription.after.is_some() {
             return Err(Error::BadRequest("`initial` cannot be used with `after_zxid`".into()).into());
         }
-        let (zxid, subtree) = dialogue.subtree(&subscription.path, false).await?;
-        subscription.after = Some(zxid);
-        walk = subtree.map(|subtree| subtree.walk(subscription.scope, None));
+        let subtree = connection.call(GetSubtree(subscription.path.clone(), ReadMode::Linearizable)).await;
+        walk = unless_missing(subtree)?.map(|subtree| subtree.walk(subscription.scope, None));
+        subscription.after = Some(connection.last_zxid());
     }
     let after = subscription.after;
-    let (now, _) = dialogue.call(Call::Subscribe { id: 0, subscription }).await?;
-    let mut sent = after.unwrap_or(now);
+    connection.call(Call::Subscribe { id: 0, subscription }).await?;
+    let mut sent = after.unwrap_or(connection.last_zxid());
 
-    stream(|outlet| async move {
+    stream(|responses| async move {
         while let Some(walk) = &mut walk
             && let Some(entries) = reply::next_entries(walk).await
         {
-            outlet.send(wire::WatchResponse { entries, more: true, ..Default::default() }).await?;
+            responses.send(wire::WatchResponse { entries, more: true, ..Default::default() }).await?;
         }
         drop(walk);
-        outlet.send(wire::WatchResponse { through_zxid: sent.0, ..Default::default() }).await?;
+        responses.send(wire::WatchResponse { through_zxid: sent.0, ..Default::default() }).await?;
         loop {
-            let news = dialogue.news().await.map_err(|error| cut_off(&error, sent))?;
-            let Output::Events { events, through, last, .. } = news else { continue };
-            for response in Responses::new(events, through, last) {
-                outlet.send(response).await?;
+            let output = connection.next_event().await.map_err(|error| cut_off(&error, sent))?;
+            let Output::Events { events, through, last, .. } = output else { continue };
+            for response in EventMessages::new(events, through, last) {
+                responses.send(response).await?;
             }
             if last {
                 return Ok(());
@@ -61,25 +62,25 @@ fn cut_off(error: &Error, sent: Zxid) -> Status {
 }
 
 /// A subscription's next events, in as many messages as their size takes.
-pub(super) struct Responses {
+pub(super) struct EventMessages {
     /// `None` once the last message has been given.
     events: Option<std::vec::IntoIter<Event>>,
     through: Zxid,
     last: bool,
 }
 
-impl Responses {
-    pub fn new(events: Vec<Event>, through: Zxid, last: bool) -> Responses {
-        Responses { events: Some(events.into_iter()), through, last }
+impl EventMessages {
+    pub fn new(events: Vec<Event>, through: Zxid, last: bool) -> EventMessages {
+        EventMessages { events: Some(events.into_iter()), through, last }
     }
 }
 
-impl Iterator for Responses {
+impl Iterator for EventMessages {
     type Item = wire::WatchResponse;
 
     fn next(&mut self) -> Option<wire::WatchResponse> {
         let rest = self.events.as_mut()?;
-        let events = reply::take_bytes(&mut rest.map(wire::Event::from), SLICE_BYTES, Message::encoded_len);
+        let events = reply::take_bytes(&mut rest.map(wire::Event::from), BATCH_BYTES, Message::encoded_len);
         if !rest.as_slice().is_empty() {
             return Some(wire::WatchResponse { events, more: true, ..Default::default() });
         }

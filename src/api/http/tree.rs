@@ -12,15 +12,15 @@ use crate::{
     api::{Client, Context, login},
     config::{Config, is_loopback},
     model::{Error, Grant, Lifetime, Path, Scope},
-    replica::{Call, Freshness, Reply},
-    state::{Answer, Read, Subtree},
+    node::call::{GetSubtree, ReadMode},
+    state::Subtree,
 };
 
 const CHILDREN_SHOWN: usize = 200;
 const DATA_SHOWN_BYTES: usize = 16 << 10;
 
 #[derive(Deserialize)]
-pub(super) struct Place {
+pub(super) struct PageQuery {
     path: String,
     /// The last child of the previous page.
     after: Option<String>,
@@ -29,7 +29,7 @@ pub(super) struct Place {
 pub(super) async fn browse(
     State(context): State<Context>,
     Extension(client): Extension<Client>,
-    Query(place): Query<Place>,
+    Query(page): Query<PageQuery>,
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Json<Value>, (StatusCode, String)> {
@@ -43,8 +43,8 @@ pub(super) async fn browse(
         let fault = "this server listens on loopback, so its tree is shown only under a loopback address";
         return Err((StatusCode::FORBIDDEN, fault.into()));
     }
-    let subtree = read(&context, client, &headers, &place.path).await.map_err(refusal)?;
-    Ok(Json(describe(&subtree, place.after.as_deref())))
+    let subtree = read(&context, client, &headers, &page.path).await.map_err(refusal)?;
+    Ok(Json(describe(&subtree, page.after.as_deref())))
 }
 
 /// A web site can point its own name at loopback, and so have a visitor's browser read from a
@@ -62,12 +62,7 @@ async fn read(context: &Context, client: Client, headers: &HeaderMap, path: &str
     for value in headers.get_all(header::AUTHORIZATION) {
         login::basic(&context.config, &mut caller, value.as_bytes())?;
     }
-    let call =
-        Call::Read { read: Read::Subtree(Path::new(path)?), freshness: Freshness::Local, watch: false };
-    match context.node.connect(caller).call(call).await? {
-        (_, Reply::Read(Answer::Subtree(subtree))) => Ok(subtree),
-        (_, reply) => unreachable!("a read of a subtree gave {reply:?}"),
-    }
+    context.node.connect::<()>(caller).call(GetSubtree(Path::new(path)?, ReadMode::Local)).await
 }
 
 fn refusal(error: Error) -> (StatusCode, String) {

@@ -4,14 +4,13 @@
 //! so that a slow client holds up nobody else. That task completes the TLS handshake if there is
 //! one, reads the `opening` bytes, and hands the stream to the front end that they name.
 
-mod limits;
 mod opening;
 
 use std::{
-    io,
+    fmt, io,
     net::{Ipv6Addr, SocketAddr},
     pin::{Pin, pin},
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -23,7 +22,6 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use limits::Limits;
 use opening::{Opened, Protocol};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -35,21 +33,17 @@ use tokio::{
 use tower::ServiceExt;
 
 use super::{Client, Context, grpc, http, login, words, zookeeper};
-use crate::{config::Config, state::Caller, tls};
+use crate::{
+    config::Config,
+    limits::{ConnectionLimits, LISTEN_BACKLOG, OPENING_DEADLINE, Permit, STREAM_WINDOW_BYTES, STREAMS},
+    state::Caller,
+    tls,
+};
 
-/// How long a client has to show which protocol it speaks, and to send an HTTP request's head.
-const OPENING_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a connection that is being closed has to take its last bytes.
 const LINGER: Duration = Duration::from_secs(1);
-/// Room for all the clients of a dead server to arrive at once.
-const BACKLOG: u32 = 4096;
-
-const MAX_STREAMS: u32 = 1024;
-/// What a stream can send before it is read, and so what a request holds while it waits for the budget.
-const STREAM_WINDOW_BYTES: u32 = 64 << 10;
-/// Every stream's window at once. With less, streams that wait could starve the one that they wait for.
-const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * STREAM_WINDOW_BYTES;
-const FRAME_BYTES: u32 = STREAM_WINDOW_BYTES;
+/// A flood of bad connections is logged only this often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 /// An HTTP/2 client that has vanished is found out after two of these.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
@@ -71,7 +65,7 @@ pub struct Listeners(Vec<(TcpListener, Security)>);
 /// Ports that are being served.
 pub struct Serving {
     accepting: JoinSet<()>,
-    /// Its last receiver goes with the last connection.
+    /// Each connection keeps a receiver alive, so this also tells when the last one has ended.
     closing: watch::Sender<bool>,
 }
 
@@ -79,7 +73,7 @@ pub struct Serving {
 enum Security {
     Plain,
     Tls(tls::Reloading),
-    /// As each client chooses.
+    /// Each client chooses whether to use TLS.
     Either(tls::Reloading),
 }
 
@@ -87,7 +81,7 @@ enum Security {
 struct Shared {
     context: Context,
     routes: Router,
-    limits: Limits,
+    last_warning: Mutex<Option<Instant>>,
     closing: watch::Receiver<bool>,
 }
 
@@ -110,8 +104,7 @@ impl Listeners {
     pub fn serve(self, context: Context) -> Serving {
         let (closing, receiver) = watch::channel(false);
         let routes = grpc::routes(&context).reset_fallback().merge(http::routes(&context));
-        let limits = Limits::new(&context.config);
-        let shared = Arc::new(Shared { context, routes, limits, closing: receiver });
+        let shared = Arc::new(Shared { context, routes, last_warning: Mutex::default(), closing: receiver });
         let accepting = self.0.into_iter().map(|(port, security)| accept(port, security, shared.clone()));
         Serving { accepting: accepting.collect(), closing }
     }
@@ -141,7 +134,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    socket.listen(BACKLOG)
+    socket.listen(LISTEN_BACKLOG)
 }
 
 async fn accept(port: TcpListener, security: Security, shared: Arc<Shared>) {
@@ -149,24 +142,38 @@ async fn accept(port: TcpListener, security: Security, shared: Arc<Shared>) {
         let (stream, address) = match port.accept().await {
             Ok((stream, address)) => (stream, SocketAddr::new(address.ip().to_canonical(), address.port())),
             Err(error) => {
-                shared.limits.complain(format_args!("cannot accept a connection: {error}"));
+                shared.warn(format_args!("cannot accept a connection: {error}"));
                 sleep(Duration::from_millis(50)).await;
                 continue;
             }
         };
-        let Some(place) = shared.limits.admit() else { continue };
+        let Some(permit) = shared.or_refuse(shared.context.limits.connect()) else { continue };
         let (shared, security) = (shared.clone(), security.clone());
         tokio::spawn(async move {
-            if let Err(error) = shared.welcome(stream, address, security).await {
+            if let Err(error) = shared.serve(stream, address, security).await {
                 tracing::debug!(client = %address, "closed a connection: {error}");
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
 impl Shared {
-    async fn welcome(&self, stream: TcpStream, address: SocketAddr, security: Security) -> io::Result<()> {
+    /// Logs a warning, unless it logged another just now.
+    fn warn(&self, warning: fmt::Arguments<'_>) {
+        let mut last = self.last_warning.lock().expect("logging does not panic");
+        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            *last = Some(Instant::now());
+            tracing::warn!("{warning}");
+        }
+    }
+
+    /// A connection that is over a limit is closed without a reply, as in ZooKeeper, so the log says why.
+    fn or_refuse(&self, permit: Result<Permit, String>) -> Option<Permit> {
+        permit.map_err(|reason| self.warn(format_args!("refused a connection: {reason}"))).ok()
+    }
+
+    async fn serve(&self, stream: TcpStream, address: SocketAddr, security: Security) -> io::Result<()> {
         let deadline = Instant::now() + OPENING_DEADLINE;
         stream.set_nodelay(true)?;
         let mut client = Client { address, caller: Caller { ip: Some(address.ip()), ..Caller::default() } };
@@ -177,7 +184,7 @@ impl Shared {
             _ => return self.dispatch(opened, client).await,
         };
         let stream = timeout_at(deadline, tls.acceptor().accept(opened)).await?.inspect_err(|error| {
-            self.limits.complain(format_args!("the TLS handshake with {address} failed: {error}"));
+            self.warn(format_args!("the TLS handshake with {address} failed: {error}"));
         })?;
         if let Some(subject) =
             stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(tls::subject)
@@ -191,11 +198,8 @@ impl Shared {
     async fn dispatch(&self, stream: Opened<impl Stream>, client: Client) -> io::Result<()> {
         match stream.protocol() {
             Protocol::ZooKeeper => {
-                if let Some(_place) = self.limits.admit_from(client.address.ip()) {
-                    Box::pin(zookeeper::serve(stream, client, self.context.clone(), |it| {
-                        self.limits.complain(it)
-                    }))
-                    .await;
+                if let Some(_permit) = self.or_refuse(self.context.limits.connect_from(client.address.ip())) {
+                    Box::pin(zookeeper::serve(stream, client, &self.context, |it| self.warn(it))).await;
                 }
                 Ok(())
             }
@@ -217,10 +221,11 @@ impl Shared {
     }
 
     async fn http(&self, stream: Opened<impl Stream>, client: Client) -> hyper::Result<()> {
-        let (routes, share) = (self.routes.clone(), Arc::<grpc::Share>::default());
+        let (routes, limits) =
+            (self.routes.clone(), Arc::new(ConnectionLimits::new(self.context.limits.clone())));
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(client.clone());
-            request.extensions_mut().insert(share.clone());
+            request.extensions_mut().insert(limits.clone());
             routes.clone().oneshot(request)
         });
         if stream.protocol() == Protocol::Http1 {
@@ -233,10 +238,11 @@ impl Shared {
             .timer(TokioTimer::new())
             .auto_date_header(false)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES)
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            // With less than every stream's window, queued streams could starve the one that they wait for.
+            .initial_connection_window_size(STREAMS * STREAM_WINDOW_BYTES)
+            .max_frame_size(STREAM_WINDOW_BYTES)
+            .max_concurrent_streams(STREAMS)
+            .max_pending_accept_reset_streams(STREAMS as usize)
             .keep_alive_interval(KEEPALIVE)
             .keep_alive_timeout(KEEPALIVE)
             .serve_connection(TokioIo::new(stream), service);

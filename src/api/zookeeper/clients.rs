@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use super::{codes::Opcode, handshake::Greeted};
+use super::{codes::Opcode, handshake::Accepted, reply::Pending};
 use crate::{
     model::{SessionId, Zxid},
     node::{Connection, Traffic},
@@ -53,13 +53,6 @@ pub struct Activity {
     pub samples: u64,
 }
 
-pub(super) struct Answered {
-    pub opcode: Option<Opcode>,
-    pub xid: i32,
-    pub zxid: Zxid,
-    pub read_at: Instant,
-}
-
 /// Keeps a connection listed.
 pub(super) struct Registration<'a> {
     clients: &'a Clients,
@@ -68,16 +61,16 @@ pub(super) struct Registration<'a> {
 }
 
 impl Clients {
-    pub(super) fn register(
+    pub(super) fn register<C>(
         &self,
         address: SocketAddr,
-        connection: &Connection,
-        greeted: &Greeted,
+        connection: &Connection<C>,
+        accepted: &Accepted,
     ) -> Registration<'_> {
         let report = ClientReport {
             address,
-            session: greeted.session,
-            timeout_ms: greeted.timeout_ms,
+            session: accepted.session,
+            timeout_ms: accepted.timeout_ms,
             established: SystemTime::now(),
             outstanding: 0,
             received: 0,
@@ -118,7 +111,7 @@ impl Clients {
 }
 
 impl Registration<'_> {
-    pub fn record(&self, Answered { opcode, xid, zxid, read_at }: Answered) {
+    pub fn record(&self, Pending { opcode, xid, .. }: Pending, read_at: Instant, zxid: Zxid) {
         let now = Instant::now();
         let latency = now - read_at;
         let activity = &mut lock(&self.entry).report.activity;

@@ -11,21 +11,21 @@ use crate::{
     config::Config,
     jute::{Malformed, Reader},
     model::{Create, Data, Error, Expect, Lifetime, Op, Path, Roster, ServerId, Zxid},
-    state::{Command, RosterChange},
+    state::RosterChange,
 };
 
 /// One of the client's operations.
 pub struct Step {
     /// A check that goes first. Only an `op` that is sure to fail has one.
-    guard: Option<Op>,
-    op: Op,
+    pub guard: Option<Op>,
+    pub op: Op,
 }
 
 /// What the reply to a `multi` needs to know of its request.
-#[derive(Debug)]
 pub struct Plan {
     pub opcodes: Vec<Opcode>,
-    /// The first step with a guard: the last that can fail, and the first that is not one op.
+    /// The index of the first step with a guard. That step takes two ops and is sure to fail, so any
+    /// failure at a later op is reported as its own.
     pub guarded: usize,
 }
 
@@ -57,13 +57,6 @@ impl Step {
             _ => return Err(Code::MarshallingError),
         };
         Ok(op.into())
-    }
-
-    pub fn into_command(self) -> Command {
-        match self.guard {
-            None => Command::Op(self.op),
-            Some(guard) => Command::Multi(vec![guard, self.op]),
-        }
     }
 }
 
@@ -129,7 +122,7 @@ pub fn next_entry(reader: &mut Reader) -> Result<Option<Opcode>, Malformed> {
     if done { Ok(None) } else { Opcode::new(number).map(Some).ok_or(Malformed) }
 }
 
-pub fn multi(reader: &mut Reader, config: &Config) -> Result<(Command, Plan), Code> {
+pub fn multi(reader: &mut Reader, config: &Config) -> Result<(Vec<Op>, Plan), Code> {
     let (mut ops, mut plan) = (Vec::new(), Plan { opcodes: Vec::new(), guarded: usize::MAX });
     while let Some(opcode) = next_entry(reader)? {
         if opcode == Opcode::SetAcl {
@@ -142,10 +135,10 @@ pub fn multi(reader: &mut Reader, config: &Config) -> Result<(Command, Plan), Co
         ops.extend(guard.into_iter().chain([op]));
         plan.opcodes.push(opcode);
     }
-    Ok((Command::Multi(ops), plan))
+    Ok((ops, plan))
 }
 
-pub fn reconfig(reader: &mut Reader, config: &Config) -> Result<Command, Code> {
+pub fn reconfig(reader: &mut Reader, config: &Config) -> Result<RosterChange, Code> {
     let (joining, leaving, members) = (reader.string()?, reader.string()?, reader.string()?);
     let version = Some(reader.long()?).filter(|&version| version != -1).map(|version| Zxid(version as u64));
     if !config.reconfig_enabled {
@@ -161,7 +154,7 @@ pub fn reconfig(reader: &mut Reader, config: &Config) -> Result<Command, Code> {
     if change.joining.is_empty() && change.leaving.is_empty() {
         return Err(Code::BadArguments);
     }
-    Ok(Command::Reconfigure(change))
+    Ok(change)
 }
 
 /// Parses `server.N=member,...`.

@@ -1,19 +1,17 @@
 //! Moves requests from a socket to the replica, and outputs back.
 //!
-//! All that one read gives is submitted at once, if there is room, and all outputs that are ready go
-//! out in one write. While replies are stuck, pings are still heard, until [`STUCK_REQUESTS`] are
-//! unanswered. Memory is bounded by the connection's window on the way in, and by [`BATCH_BYTES`] on
-//! the way out. A [`Large`] frame is read by itself, once the server has room for it.
+//! The requests that one read gives are submitted together, and all outputs that are ready go out in one
+//! write. Memory is bounded by the connection's window on the way in, and by [`BATCH_BYTES`] on the way
+//! out. A client that does not read its replies can still ping, until [`UNREAD_REPLIES`] are unanswered.
+//! A large frame is read by itself, as a [`LargeRequest`].
 
 use std::{
-    collections::VecDeque,
     future::poll_fn,
     io,
     net::SocketAddr,
     pin::{Pin, pin},
     task::{self, Poll, ready},
     time::{Duration, Instant},
-    vec,
 };
 
 use tokio::{
@@ -23,59 +21,51 @@ use tokio::{
 
 use super::{
     End,
-    clients::{Answered, Registration},
+    clients::Registration,
     codes::Code,
-    handshake::Greeted,
-    large::Large,
-    reply,
-    request::{Pending, Translator},
+    handshake::Accepted,
+    reply::{self, Pending},
+    request::Translator,
 };
 use crate::{
-    api::{Client, Context, budget::Budget},
+    api::{Client, Context},
     jute::{self, Writer},
-    node::Connection,
-    replica::{Output, Request},
+    limits::{BATCH_BYTES, LargeRequest, SMALL_BYTES, UNREAD_REPLIES},
+    node::{Connection, Received},
+    replica::Output,
 };
 
 /// The read buffer starts at this size, and doubles whenever a read fills it.
 const MIN_READ_BYTES: usize = 1 << 10;
-/// About the most that is read or encoded in one go, and that a buffer keeps once it is empty.
-const BATCH_BYTES: usize = 256 << 10;
-/// While output is stuck, no request is taken behind this many. Their answers keep values alive that
-/// the tree has since let go.
-const STUCK_REQUESTS: usize = 32;
 
 pub async fn run(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    connection: Connection,
-    greeted: Greeted,
+    connection: Connection<(Pending, Instant)>,
+    accepted: Accepted,
     client: Client,
     context: &Context,
 ) -> End {
-    let read_only = greeted.session.is_none();
-    let timeout = Duration::from_millis(greeted.timeout_ms.into());
-    let mut patience = tokio::time::interval_at(tokio::time::Instant::now() + timeout, timeout);
-    patience.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let read_only = accepted.session.is_none();
+    let timeout = Duration::from_millis(accepted.timeout_ms.into());
+    let mut idle_checks = tokio::time::interval_at(tokio::time::Instant::now() + timeout, timeout);
+    idle_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut pump = Pump {
         stream,
-        registration: context.zookeeper_clients.register(client.address, &connection, &greeted),
+        registration: context.zookeeper_clients.register(client.address, &connection, &accepted),
         connection,
         translator: Translator::new(&context.config, client.caller, read_only),
-        max_frame_bytes: context.config.max_frame_bytes,
-        budget: &context.budget,
+        context,
         address: client.address,
-        has_complained: false,
+        has_warned: false,
         large: None,
         must_yield: false,
-        input: greeted.input,
+        input: accepted.input,
         taken: 0,
         input_end: None,
-        pending: VecDeque::new(),
-        outputs: Vec::new().into_iter(),
         output: Writer::default(),
         written: 0,
         output_end: None,
-        patience,
+        idle_checks,
         active: true,
     };
     let pumping = poll_fn(|cx| pump.poll(cx));
@@ -91,27 +81,23 @@ pub async fn run(
 
 struct Pump<'a, S> {
     stream: S,
-    connection: Connection,
+    /// Each request's context has the time at which it was read.
+    connection: Connection<(Pending, Instant)>,
     registration: Registration<'a>,
     translator: Translator<'a>,
-    max_frame_bytes: usize,
-    budget: &'a Budget,
+    context: &'a Context,
     address: SocketAddr,
     /// The protocol cannot say why a request is bad, so the log does, once for each connection.
-    has_complained: bool,
+    has_warned: bool,
 
     /// What has been read, of which the first `taken` bytes are submitted.
     input: Vec<u8>,
     taken: usize,
-    /// Set while `input` is the start of a large frame.
-    large: Option<Large<'a>>,
+    /// Set while `input` is the start of a large frame, with that frame's length.
+    large: Option<(LargeRequest, usize)>,
     /// Set once no more requests are taken. Those already taken are still answered.
     input_end: Option<End>,
-    /// One for each unanswered call, oldest first, with the time at which it was read.
-    pending: VecDeque<(Pending, Instant)>,
 
-    /// Taken from the connection, and not yet encoded.
-    outputs: vec::IntoIter<Output>,
     /// Encoded, and not yet written and flushed.
     output: Writer,
     written: usize,
@@ -121,7 +107,7 @@ struct Pump<'a, S> {
     must_yield: bool,
 
     /// Ticks once for each session timeout.
-    patience: Interval,
+    idle_checks: Interval,
     /// Whether a byte has moved since the last tick.
     active: bool,
 }
@@ -129,24 +115,24 @@ struct Pump<'a, S> {
 impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
     fn poll(&mut self, cx: &mut task::Context) -> Poll<End> {
         loop {
-            match self.turn(cx) {
+            match self.step(cx) {
                 Ok(_) if std::mem::take(&mut self.must_yield) => {
                     ready!(pin!(tokio::task::yield_now()).poll(cx))
                 }
                 Ok(true) => {}
-                Ok(false) => return self.poll_patience(cx),
+                Ok(false) => return self.poll_idle(cx),
                 Err(end) => return Poll::Ready(end),
             }
         }
     }
 
     /// Does what can be done in each direction, and says whether that was anything.
-    fn turn(&mut self, cx: &mut task::Context) -> Result<bool, End> {
+    fn step(&mut self, cx: &mut task::Context) -> Result<bool, End> {
         let read = self.read(cx)?;
         let answered = self.encode(cx);
         let wrote = self.write(cx)?;
         if self.output.0.is_empty() {
-            let answered_all = self.pending.is_empty();
+            let answered_all = self.connection.pending() == 0;
             let end = self.output_end.take().or_else(|| self.input_end.take_if(|_| answered_all));
             end.map_or(Ok(()), Err)?;
         }
@@ -161,16 +147,21 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
         if self.large.is_some() {
             return Ok(self.read_large(cx));
         }
-        if self.has_whole_batch() && self.pending.len() >= STUCK_REQUESTS {
+        if !self.connection.has_room()
+            || self.has_whole_batch() && self.connection.pending() >= UNREAD_REPLIES
+        {
             return Ok(false);
         }
-        let room @ (1.., 1..) = self.connection.room() else { return Ok(false) };
-        if self.submit(room) {
+        if self.submit() {
             return Ok(true);
         }
         self.input.drain(..std::mem::take(&mut self.taken));
-        self.large = Large::begun(self.budget, self.address.ip(), &self.input);
-        if self.large.is_some() {
+        // `submit` has already refused a length that is over the limit.
+        if let Some(header) = self.input.first_chunk()
+            && let length = header.len() + u32::from_be_bytes(*header) as usize
+            && length > SMALL_BYTES
+        {
+            self.large = Some((self.context.limits.large_requests.begin(self.address.ip(), length), length));
             return Ok(true);
         }
         if self.input.is_empty() {
@@ -192,16 +183,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
 
     /// Says whether the large frame is done with.
     fn read_large(&mut self, cx: &mut task::Context) -> bool {
-        let Some(large) = &mut self.large else { return false };
-        let before = self.input.len();
-        let outcome = large.poll(cx, &mut self.stream, &mut self.input);
-        self.active |= self.input.len() > before;
-        match outcome {
+        let Some((large, length)) = &mut self.large else { return false };
+        let read = |cx: &mut task::Context, input: &mut Vec<u8>| {
+            while let missing @ 1.. = (*length - input.len()) as u64 {
+                if ready!(pin!((&mut self.stream).take(missing).read_buf(input)).poll(cx))? == 0 {
+                    return Poll::Ready(Err(End::Finished));
+                }
+                self.active = true;
+            }
+            Poll::Ready(Ok(*length))
+        };
+        match large.poll(cx, &mut self.input, read, End::Stalled) {
             Poll::Pending => return false,
             Poll::Ready(Err(end)) => self.input_end = Some(end),
-            Poll::Ready(Ok(turn)) => {
-                self.connection.hold(turn);
-                self.submit((1, 1));
+            Poll::Ready(Ok(permit)) => {
+                self.connection.hold(Some(permit));
+                self.submit();
             }
         }
         (self.large, self.input, self.taken) = (None, Vec::new(), 0);
@@ -209,39 +206,28 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
     }
 
     /// Submits the whole frames that there is room for. Says whether it got anywhere.
-    fn submit(&mut self, (room, room_bytes): (usize, usize)) -> bool {
-        let waiting = &self.input[self.taken..];
-        if waiting.is_empty() {
+    fn submit(&mut self) -> bool {
+        if self.taken == self.input.len() {
             return false;
         }
-        let (mut rest, mut requests, now) = (waiting, Vec::new(), Instant::now());
-        let mut surcharge = 0;
-        while self.input_end.is_none()
-            && requests.len() < room
-            && waiting.len() - rest.len() + surcharge < room_bytes
-        {
-            let translated = match jute::take_frame(&mut rest, self.max_frame_bytes) {
-                Ok(Some(frame)) => self.translator.translate(frame).map_err(End::from),
-                Ok(None) => break,
-                Err(error) => Err(error.into()),
-            };
-            match translated {
-                Ok((call, pending)) => {
-                    self.input_end = pending.is_last().then_some(End::Finished);
-                    surcharge += Connection::surcharge(&call);
-                    requests.push(Request { tag: 0, call });
-                    self.pending.push_back((pending, now));
-                }
-                Err(end) => self.input_end = Some(end),
+        let (mut rest, before, now) = (&self.input[self.taken..], self.taken, Instant::now());
+        self.connection.submit(std::iter::from_fn(|| {
+            if self.input_end.is_some() {
+                return None;
             }
-        }
-        let taken = waiting.len() - rest.len();
-        self.connection.submit(requests, taken + surcharge);
-        self.taken += taken;
-        taken > 0 || self.input_end.is_some()
+            let frame = jute::take_frame(&mut rest, self.context.config.max_frame_bytes).transpose()?;
+            let translated =
+                frame.map_err(End::from).and_then(|frame| Ok(self.translator.translate(frame)?));
+            let (call, pending) = translated.map_err(|end| self.input_end = Some(end)).ok()?;
+            self.input_end = pending.is_last().then_some(End::Finished);
+            let size = self.input.len() - rest.len() - self.taken;
+            self.taken += size;
+            Some((call, (pending, now), size))
+        }));
+        self.taken > before || self.input_end.is_some()
     }
 
-    /// A reply that was given up for its size leaves nothing but capacity, and took as long as any.
+    /// Capacity counts too, because a reply that was discarded for its size took as long to encode as any.
     fn has_whole_batch(&self) -> bool {
         self.output.0.len() >= BATCH_BYTES || self.output.0.capacity() > 2 * BATCH_BYTES
     }
@@ -250,32 +236,30 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
     fn encode(&mut self, cx: &mut task::Context) -> bool {
         let mut newest = None;
         while self.output_end.is_none() && !self.has_whole_batch() {
-            match self.outputs.next() {
-                Some(Output::Reply { zxid, result, .. }) => {
-                    let (request, read_at) = self.pending.pop_front().expect("every reply answers a request");
+            match self.connection.take() {
+                Some(Received::Reply { context: (request, read_at), zxid, result }) => {
                     if let Err(error) = &result
                         && Code::of(error) == Some(Code::BadArguments)
-                        && !std::mem::replace(&mut self.has_complained, true)
+                        && !std::mem::replace(&mut self.has_warned, true)
                     {
                         tracing::warn!(client = %self.address, "refused a request: {:?}", error.to_string());
                     }
                     if let Err(error) = reply::reply(&mut self.output, &request, zxid, result) {
                         self.output_end = Some(error.into());
                     }
-                    newest = Some(Answered { opcode: request.opcode, xid: request.xid, zxid, read_at });
+                    newest = Some((request, read_at, zxid));
                 }
-                Some(Output::Notice { zxid, kind, path }) => {
+                Some(Received::Other(Output::Notice { zxid, kind, path })) => {
                     reply::notice(&mut self.output, zxid, kind, &path)
                 }
-                Some(Output::Closed(error)) => self.output_end = Some(error.into()),
-                Some(other) => unreachable!("a ZooKeeper client cannot ask for {other:?}"),
-                None => match self.connection.poll_recv(cx) {
-                    Poll::Ready(outputs) => self.outputs = outputs.into_iter(),
-                    Poll::Pending => break,
-                },
+                Some(Received::Other(Output::Closed(error))) => self.output_end = Some(error.into()),
+                // A ZooKeeper client has no subscriptions, and waits for no turn.
+                Some(Received::Other(_)) => {}
+                None if self.connection.poll_recv(cx).is_pending() => break,
+                None => {}
             }
         }
-        newest.map(|newest| self.registration.record(newest)).is_some()
+        newest.map(|(request, read_at, zxid)| self.registration.record(request, read_at, zxid)).is_some()
     }
 
     /// Says whether all of the output has just gone, which makes room for more.
@@ -301,17 +285,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
         Ok(true)
     }
 
-    /// The replica ends a silent session, but its word cannot get past output that the client does
-    /// not read, and a read-only client has no session. So silence is noticed here too.
-    fn poll_patience(&mut self, cx: &mut task::Context) -> Poll<End> {
-        while self.patience.poll_tick(cx).is_ready() {
+    /// The replica ends a silent session, but its `Closed` waits behind output that the client does not
+    /// read, and a read-only client has no session. So the pump closes a silent connection too.
+    fn poll_idle(&mut self, cx: &mut task::Context) -> Poll<End> {
+        while self.idle_checks.poll_tick(cx).is_ready() {
             if !std::mem::take(&mut self.active) {
                 return Poll::Ready(End::Silent);
             }
             // A burst leaves no large buffers behind.
             self.input.shrink_to(MIN_READ_BYTES);
             self.output.0.shrink_to_fit();
-            self.pending.shrink_to_fit();
+            self.connection.shrink();
         }
         Poll::Pending
     }

@@ -3,19 +3,49 @@
 use super::{
     codes::{self, Code, EVENT_XID, Opcode},
     ops::Plan,
-    request::{Form, Pending},
 };
 use crate::{
     jute::Writer,
-    model::{Error, OpResult, Path, Zxid},
+    limits::MULTI_READ_BYTES,
+    model::{Data, Error, OpResult, Path, Stat, Zxid},
+    node::call::{Get, GetSubtree, Multi, MultiRead, TypedCall},
     replica::{NoticeKind, Reply},
-    state::{Answer, Outcome},
+    state::{Answer, Subtree},
 };
 
-/// A small `multiRead` can name one large node many times over, so its reply needs a limit.
-const MAX_MULTI_READ_BYTES: usize = 32 << 20;
 /// The type of a failed entry in a `multi` or `multiRead`, and of the one that ends the list.
 const NO_OPCODE: i32 = -1;
+
+/// A request that awaits its reply.
+pub struct Pending {
+    pub xid: i32,
+    /// `None` if it is not one that we know.
+    pub opcode: Option<Opcode>,
+    pub form: Form,
+}
+
+/// What goes into a reply.
+pub enum Form {
+    /// What this function writes of the call's reply. It captures nothing, so the box allocates nothing.
+    Encoded(Box<Encoder>),
+    Multi(Plan),
+    /// Each entry's opcode, or `None` where its path is invalid and nothing was read.
+    MultiRead(Vec<Option<Opcode>>),
+    /// This body, if the call succeeds.
+    Body(Writer),
+    /// This error. The call only holds its place in the order.
+    Failure(Code),
+}
+
+type Encoder = dyn Fn(&mut Writer, Reply) + Send + Sync;
+
+impl Pending {
+    /// Whether the connection closes after this request's reply.
+    pub fn is_last(&self) -> bool {
+        matches!(self.opcode, None | Some(Opcode::CloseSession))
+            || matches!(self.form, Form::Failure(Code::AuthFailed))
+    }
+}
 
 pub fn notice(out: &mut Writer, zxid: Zxid, kind: NoticeKind, path: &Path) {
     const CONNECTED: i32 = 3;
@@ -66,51 +96,41 @@ fn body(out: &mut Writer, to: &Pending, result: Result<Reply, (Code, Option<usiz
         (Form::Multi(plan), Err((code, Some(index)))) => failed_multi(out, plan, index, code),
         (_, Err((code, _))) | (&Form::Failure(code), _) => return Err(code),
         (Form::Body(body), _) => out.0.extend_from_slice(&body.0),
-        (Form::Multi(plan), Ok(Reply::Written(Outcome::Multi(results)))) => multi(out, plan, &results),
-        (Form::MultiRead(entries), Ok(Reply::Read(Answer::Multi(answers)))) => {
-            multi_read(out, entries, answers)?
-        }
-        (_, Ok(Reply::Read(found))) => answer(out, to.opcode, &found),
-        (_, Ok(Reply::Written(Outcome::Op(result)))) => op_result(out, to.opcode, &result),
-        (_, Ok(Reply::Written(Outcome::Reconfigured { data, stat }))) => {
-            out.buffer(data.as_deref()).stat(&stat);
-        }
-        (_, Ok(_)) => {}
+        (Form::Encoded(encode), Ok(reply)) => encode(out, reply),
+        (Form::Multi(plan), Ok(reply)) => multi(out, plan, Multi::reply(reply)),
+        (Form::MultiRead(entries), Ok(reply)) => multi_read(out, entries, MultiRead::reply(reply))?,
     }
     Ok(())
 }
 
-fn answer(out: &mut Writer, opcode: Option<Opcode>, answer: &Answer) {
-    match answer {
-        Answer::Data(data, stat) => out.buffer(data.as_deref()).stat(stat),
-        Answer::Stat(stat) => out.stat(stat),
-        Answer::Acl(acl, stat) => out.acl(acl).stat(stat),
-        Answer::Paths(paths) => out.strings(paths),
-        Answer::Subtree(subtree) => match opcode {
-            Some(Opcode::GetAllChildrenNumber) => out.int(subtree.descendants() as i32),
-            Some(Opcode::GetChildren2) => out.strings(subtree.children(None)).stat(&subtree.stat()),
-            _ => out.strings(subtree.children(None)),
-        },
-        Answer::Quota { .. } | Answer::Multi(_) => unreachable!("{opcode:?} does not ask for that"),
-    };
+pub fn data(out: &mut Writer, (data, stat): (Data, Stat)) -> &mut Writer {
+    out.buffer(data.as_deref()).stat(&stat)
 }
 
-fn op_result(out: &mut Writer, opcode: Option<Opcode>, result: &OpResult) {
+pub fn children(out: &mut Writer, subtree: Subtree) -> &mut Writer {
+    out.strings(subtree.children(None))
+}
+
+pub fn op_result(out: &mut Writer, result: OpResult) -> &mut Writer {
     match result {
-        OpResult::Created { path, .. } if opcode == Some(Opcode::Create) => out.string(path.as_str()),
-        OpResult::Created { path, stat } => out.string(path.as_str()).stat(stat),
-        OpResult::Updated(stat) => out.stat(stat),
+        OpResult::Created { path, stat } => out.string(path.as_str()).stat(&stat),
+        OpResult::Updated(stat) => out.stat(&stat),
         OpResult::Deleted { .. } | OpResult::Done => out,
-    };
+    }
 }
 
-fn multi(out: &mut Writer, plan: &Plan, results: &[OpResult]) {
+/// The oldest form of create gives no stat.
+pub fn op_result_of_create(out: &mut Writer, result: OpResult) -> &mut Writer {
+    if let OpResult::Created { path, .. } = result { out.string(path.as_str()) } else { out }
+}
+
+fn multi(out: &mut Writer, plan: &Plan, results: Vec<OpResult>) {
     for (&opcode, result) in plan.opcodes.iter().zip(results) {
-        let answered_as = match opcode {
-            Opcode::CreateContainer | Opcode::CreateTtl => Opcode::Create2,
-            other => other,
+        match opcode {
+            Opcode::Create => op_result_of_create(entry(out, opcode), result),
+            Opcode::CreateContainer | Opcode::CreateTtl => op_result(entry(out, Opcode::Create2), result),
+            _ => op_result(entry(out, opcode), result),
         };
-        op_result(entry(out, answered_as), Some(opcode), result);
     }
     end_entries(out);
 }
@@ -136,11 +156,16 @@ fn multi_read(
     let (start, mut answers) = (out.0.len(), answers.into_iter());
     for opcode in entries {
         match opcode.and_then(|opcode| Some((opcode, answers.next()?))) {
-            Some((opcode, Ok(found))) => answer(entry(out, opcode), Some(opcode), &found),
+            Some((opcode @ Opcode::GetData, Ok(found))) => {
+                _ = data(entry(out, opcode), Get::reply(Reply::Read(found)))
+            }
+            Some((opcode, Ok(found))) => {
+                _ = children(entry(out, opcode), GetSubtree::reply(Reply::Read(found)))
+            }
             Some((_, Err(error))) => failed_entry(out, Code::of(&error).unwrap_or(Code::SystemError)),
             None => failed_entry(out, Code::NoNode),
         }
-        if out.0.len() - start > MAX_MULTI_READ_BYTES {
+        if out.0.len() - start > MULTI_READ_BYTES {
             return Err(Code::BadArguments);
         }
     }

@@ -2,7 +2,8 @@
 
 use super::{
     codes::{Code, Opcode},
-    ops::{self, Plan, Step},
+    ops::{self, Step},
+    reply::{self, Form, Pending},
     sasl::{Progress, Sasl},
 };
 use crate::{
@@ -10,40 +11,10 @@ use crate::{
     config::Config,
     jute::{Malformed, Reader, Writer},
     model::{Error, Identity, Path},
-    replica::{Call, Freshness, Rearm, WatchKind},
-    state::{Caller, Command, Read},
+    node::call::{self, ReadMode, TypedCall},
+    replica::{Call, Rearm, WatchKind},
+    state::{Caller, Read},
 };
-
-/// A request that awaits its reply.
-#[derive(Debug)]
-pub struct Pending {
-    pub xid: i32,
-    /// `None` if it is not one that we know.
-    pub opcode: Option<Opcode>,
-    pub form: Form,
-}
-
-/// What goes into a reply.
-#[derive(Debug)]
-pub enum Form {
-    /// The call's result.
-    Result,
-    Multi(Plan),
-    /// Each entry's opcode, or `None` where its path is invalid and nothing was read.
-    MultiRead(Vec<Option<Opcode>>),
-    /// This body, if the call succeeds.
-    Body(Writer),
-    /// This error. The call only holds its place in the order.
-    Failure(Code),
-}
-
-impl Pending {
-    /// Whether the connection closes after this request's reply.
-    pub fn is_last(&self) -> bool {
-        matches!(self.opcode, None | Some(Opcode::CloseSession))
-            || matches!(self.form, Form::Failure(Code::AuthFailed))
-    }
-}
 
 /// One connection's requests, and the logins that they have made.
 pub struct Translator<'a> {
@@ -66,7 +37,7 @@ impl<'a> Translator<'a> {
         let (call, form) = match translated {
             Ok((Call::Write { .. } | Call::Sync, _)) if self.read_only => {
                 let leaving = opcode == Some(Opcode::CloseSession);
-                (if leaving { Call::Ping } else { Call::Refuse(Error::ReadOnly) }, Form::Result)
+                bare(if leaving { Call::Ping } else { Call::Refuse(Error::ReadOnly) })
             }
             Ok(translated) => translated,
             Err(code) => (Call::Ping, Form::Failure(code)),
@@ -76,41 +47,53 @@ impl<'a> Translator<'a> {
 
     fn body(&mut self, opcode: Opcode, reader: &mut Reader) -> Result<(Call, Form), Code> {
         use Opcode::*;
-        let call = match opcode {
-            GetData => watchable(Read::Data, reader)?,
+        Ok(match opcode {
+            GetData => encoded(watchable(call::Get, reader)?, reply::data),
             Exists if reader.clone().string()?.contains('\0') => return Err(Code::BadArguments),
-            Exists => watchable(Read::Stat, reader)?,
-            GetChildren | GetChildren2 => watchable(Read::Subtree, reader)?,
-            GetAcl => read(Read::Acl(path(&reader.string()?, Code::NoNode)?), false),
-            GetAllChildrenNumber => read(Read::Subtree(path(&reader.string()?, Code::NoNode)?), false),
-            GetEphemerals => read(Read::Ephemerals { prefix: reader.string()?.trim().into() }, false),
-            MultiRead => return Ok(multi_read(reader)?),
+            Exists => encoded(watchable(call::GetStat, reader)?, |out, stat| out.stat(&stat)),
+            GetChildren => encoded(watchable(call::GetSubtree, reader)?, reply::children),
+            GetChildren2 => encoded(watchable(call::GetSubtree, reader)?, |out, subtree| {
+                out.strings(subtree.children(None)).stat(&subtree.stat())
+            }),
+            GetAcl => encoded(read(call::GetAcl, reader)?, |out, (acl, stat)| out.acl(&acl).stat(&stat)),
+            GetAllChildrenNumber => {
+                encoded(read(call::GetSubtree, reader)?, |out, subtree| out.int(subtree.descendants() as i32))
+            }
+            GetEphemerals => {
+                encoded(call::GetEphemerals(reader.string()?.trim().into()), |out, paths| out.strings(&paths))
+            }
+            MultiRead => multi_read(reader)?,
             Sync => {
                 let path = reader.string()?;
-                return Ok((Call::Sync, body(|body| body.string(&path))));
+                (Call::Sync, body(|body| body.string(&path)))
             }
 
             Create | Create2 | CreateContainer | CreateTtl | Delete | SetData | SetAcl => {
-                write(Step::parse(opcode, reader, self.config)?.into_command())
+                match Step::parse(opcode, reader, self.config)? {
+                    Step { guard: Some(guard), op } => bare(call::Multi(vec![guard, op], None).into()),
+                    Step { op, .. } if opcode == Create => {
+                        encoded(call::Write(op, None), reply::op_result_of_create)
+                    }
+                    Step { op, .. } => encoded(call::Write(op, None), reply::op_result),
+                }
             }
             Multi => {
-                let (command, plan) = ops::multi(reader, self.config)?;
-                return Ok((write(command), Form::Multi(plan)));
+                let (ops, plan) = ops::multi(reader, self.config)?;
+                (call::Multi(ops, None).into(), Form::Multi(plan))
             }
             Check => return Err(Code::Unimplemented),
-            Reconfig => write(ops::reconfig(reader, self.config)?),
+            Reconfig => encoded(call::Reconfigure(ops::reconfig(reader, self.config)?, None), reply::data),
 
-            AddWatch => return Ok((add_watch(reader)?, body(|body| body.int(Code::Ok as i32)))),
-            CheckWatches | RemoveWatches => find_watch(reader, opcode == RemoveWatches)?,
-            SetWatches | SetWatches2 => restore_watches(reader, opcode == SetWatches2)?,
+            AddWatch => (add_watch(reader)?, body(|body| body.int(Code::Ok as i32))),
+            CheckWatches | RemoveWatches => bare(find_watch(reader, opcode == RemoveWatches)?),
+            SetWatches | SetWatches2 => bare(restore_watches(reader, opcode == SetWatches2)?),
 
-            Auth => self.log_in(reader)?,
-            Sasl => return self.sasl_step(reader),
-            WhoAmI => return Ok((Call::Ping, self.who_am_i())),
-            Ping => Call::Ping,
-            CloseSession => write(Command::CloseSession),
-        };
-        Ok((call, Form::Result))
+            Auth => bare(self.log_in(reader)?),
+            Sasl => self.sasl_step(reader)?,
+            WhoAmI => (Call::Ping, self.who_am_i()),
+            Ping => bare(Call::Ping),
+            CloseSession => bare(call::CLOSE_SESSION),
+        })
     }
 
     fn log_in(&mut self, reader: &mut Reader) -> Result<Call, Code> {
@@ -154,21 +137,30 @@ fn body(write: impl FnOnce(&mut Writer) -> &mut Writer) -> Form {
     Form::Body(body)
 }
 
-fn write(command: Command) -> Call {
-    Call::Write { command, retry: None }
+/// A call whose reply has no body.
+fn bare(call: Call) -> (Call, Form) {
+    (call, Form::Body(Writer::default()))
 }
 
-fn read(read: Read, watch: bool) -> Call {
-    Call::Read { read, freshness: Freshness::Local, watch }
+/// A call, and the function that writes the body of its reply.
+fn encoded<Q: TypedCall>(
+    call: Q,
+    encode: impl Fn(&mut Writer, Q::Reply) -> &mut Writer + Send + Sync + 'static,
+) -> (Call, Form) {
+    (call.into(), Form::Encoded(Box::new(move |out, reply| _ = encode(out, Q::reply(reply)))))
 }
 
 fn path(text: &str, if_invalid: Code) -> Result<Path, Code> {
     Path::new(text).map_err(|_| if_invalid)
 }
 
-fn watchable(question: fn(Path) -> Read, reader: &mut Reader) -> Result<Call, Code> {
+fn read<Q>(call: fn(Path, ReadMode) -> Q, reader: &mut Reader) -> Result<Q, Code> {
+    Ok(call(path(&reader.string()?, Code::NoNode)?, ReadMode::Local))
+}
+
+fn watchable<Q>(call: fn(Path, ReadMode) -> Q, reader: &mut Reader) -> Result<Q, Code> {
     let (text, watch) = (reader.string()?, reader.bool()?);
-    Ok(read(question(path(&text, Code::NoNode)?), watch))
+    Ok(call(path(&text, Code::NoNode)?, if watch { ReadMode::LocalWithWatch } else { ReadMode::Local }))
 }
 
 fn multi_read(reader: &mut Reader) -> Result<(Call, Form), Malformed> {
@@ -183,7 +175,7 @@ fn multi_read(reader: &mut Reader) -> Result<(Call, Form), Malformed> {
         entries.push(path.is_ok().then_some(opcode));
         reads.extend(path.map(question));
     }
-    Ok((read(Read::Multi(reads), false), Form::MultiRead(entries)))
+    Ok((call::MultiRead(reads).into(), Form::MultiRead(entries)))
 }
 
 fn add_watch(reader: &mut Reader) -> Result<Call, Code> {

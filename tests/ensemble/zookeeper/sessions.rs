@@ -24,7 +24,7 @@ async fn a_session_moves_between_servers_until_it_is_closed() {
     assert_expired(&ensemble, Hello { password: vec![7; 16], ..first.hello.clone() }).await;
     let from_the_future = Hello { seen: Zxid(1 << 62), ..first.hello.clone() };
     assert!(Client::greet(ensemble.address(ServerId(2)), from_the_future).await.is_none());
-    ensemble.logged(ServerId(2), "it has seen zxid 0x4000000000000000, which this cluster").await;
+    ensemble.logged(ServerId(2), "it has seen zxid 0x4000000000000000, which this ensemble").await;
     first.must(&[get("/mine")]).await;
 
     let greedy = Hello { timeout_ms: i32::MAX, ..first.hello.clone() };

@@ -1,7 +1,7 @@
 //! The calls that have no answer yet, in order.
 //!
 //! A write is marked once, when it is admitted: with the session's next sequence number, or with a
-//! fresh request id if there is no session. Sending it again on a new link is therefore harmless.
+//! fresh request id if there is no session. Sending it again on a new pipeline is therefore harmless.
 
 use std::{
     collections::VecDeque,
@@ -22,7 +22,7 @@ use crate::{
 /// How much may be on its way at once. The ensemble must remember the result of each such write.
 const WINDOW_CALLS: usize = census::MAX_CALLS;
 const WINDOW_BYTES: usize = 4 << 20;
-/// A message ends at this size, unless it holds a single call. A server makes longer ones wait their turn.
+/// A message ends at this size, unless it holds a single call. A server queues longer ones as large requests.
 const BATCH_BYTES: usize = 64 << 10;
 /// More than a message adds to a call.
 const FRAMING_BYTES: usize = 32;
@@ -49,7 +49,7 @@ struct Entry {
     sent_at: Instant,
     admitted_at: Instant,
     is_write: bool,
-    /// It is a write that went over an earlier link, and may have taken effect.
+    /// It is a write that went over an earlier pipeline, and may have taken effect.
     in_doubt: bool,
 }
 
@@ -61,7 +61,7 @@ impl Entry {
         }
         // An item of a list takes at least two bytes.
         if self.bytes > 2 * census::MAX_STEPS && !matches!(self.call.kind, Some(Kind::Set(_))) {
-            Layout::CALL.census(&self.call.encode_to_vec())?;
+            Layout::CALL.count_items(&self.call.encode_to_vec())?;
         }
         Ok(())
     }
@@ -72,34 +72,28 @@ impl Entry {
     }
 }
 
-/// How writes are made safe to repeat.
-pub(super) enum Marking {
-    Sequence,
-    RequestId { prefix: String },
-}
-
-pub(super) struct Ledger {
+pub(super) struct CallQueue {
     entries: VecDeque<Entry>,
-    /// How many entries, from the front, went over the present link.
+    /// How many entries, from the front, went over the present pipeline.
     sent: usize,
     sent_bytes: usize,
-    marking: Marking,
+    /// What its request ids start with, if there is no session to number its writes in.
+    id_prefix: Option<String>,
     last_write: u64,
     last_feed: u64,
     /// The sequence number of the last write that was answered.
     answered: u64,
-    /// Patience is for outages, not for a long queue that is moving.
+    /// When a call was last answered. Patience counts from here, so a long queue that is moving loses no call.
     progress_at: Instant,
 }
 
-impl Ledger {
-    pub fn new(marking: Marking, now: Instant) -> Ledger {
-        let entries = VecDeque::new();
-        Ledger {
-            entries,
+impl CallQueue {
+    pub fn new(id_prefix: Option<String>, now: Instant) -> CallQueue {
+        CallQueue {
+            entries: VecDeque::new(),
             sent: 0,
             sent_bytes: 0,
-            marking,
+            id_prefix,
             last_write: 0,
             last_feed: 0,
             answered: 0,
@@ -117,9 +111,9 @@ impl Ledger {
         let is_write = request_id.is_some();
         if let Some(request_id) = request_id.filter(|id| id.is_empty()) {
             self.last_write += 1;
-            match &self.marking {
-                Marking::Sequence => call.sequence = self.last_write,
-                Marking::RequestId { prefix } => *request_id = format!("{prefix}.{}", self.last_write),
+            match &self.id_prefix {
+                None => call.sequence = self.last_write,
+                Some(prefix) => *request_id = format!("{prefix}.{}", self.last_write),
             }
         }
         if matches!(sink, Sink::Feed(_)) {
@@ -128,14 +122,13 @@ impl Ledger {
         }
         call.kind = Some(kind);
         let bytes = call.encoded_len() + FRAMING_BYTES;
-        let (sent_at, admitted_at) = (now, now);
         self.entries.push_back(Entry {
             call,
             bytes,
             sink,
             patience,
-            sent_at,
-            admitted_at,
+            sent_at: now,
+            admitted_at: now,
             is_write,
             in_doubt: false,
         });
@@ -182,7 +175,7 @@ impl Ledger {
         Some((entry.sent_at, entry.sink.answer(reply)))
     }
 
-    /// Notes that the link is lost, so that everything is sent again. The first `refused` calls are
+    /// Notes that the pipeline is lost, so that everything is sent again. The first `refused` calls are
     /// known to have had no effect over it.
     pub fn rewind(&mut self, refused: usize) {
         for entry in self.entries.iter_mut().take(self.sent).skip(refused) {
@@ -191,7 +184,7 @@ impl Ledger {
         (self.sent, self.sent_bytes) = (0, 0);
     }
 
-    /// Between links, fails the calls that have waited for `patience`.
+    /// Between pipelines, fails the calls that have waited for `patience`.
     pub fn give_up(&mut self, patience: Duration, cause: &Error, now: Instant) {
         for entry in std::mem::take(&mut self.entries) {
             let waited = now - entry.admitted_at.max(self.progress_at);
@@ -203,7 +196,7 @@ impl Ledger {
         }
     }
 
-    /// Between links, fails every call.
+    /// Between pipelines, fails every call.
     pub fn fail_all(self, cause: &Error) {
         self.entries.into_iter().for_each(|entry| entry.fail(cause));
     }
@@ -239,9 +232,9 @@ mod tests {
     const LIMIT: usize = 1 << 20;
     const PATIENCE: Duration = Duration::from_secs(30);
 
-    fn admit(ledger: &mut Ledger, call: Kind, patience: Patience, now: Instant) -> Pending<wire::Done> {
+    fn admit(queue: &mut CallQueue, call: Kind, patience: Patience, now: Instant) -> Pending<wire::Done> {
         let (sink, pending) = Pending::new(wire::Done::from_reply);
-        ledger.admit(Submission { call, sink, patience }, now);
+        queue.admit(Submission { call, sink, patience }, now);
         pending
     }
 
@@ -252,35 +245,35 @@ mod tests {
     #[tokio::test]
     async fn unanswered_writes_are_sent_again_under_the_same_numbers() {
         let now = Instant::now();
-        let mut ledger = Ledger::new(Marking::Sequence, now);
+        let mut queue = CallQueue::new(None, now);
         let calls = [set(1), Kind::Get(Default::default()), set(1)];
-        let [first, ..] = calls.map(|call| admit(&mut ledger, call, Patience::Limited, now));
-        let batch = ledger.next_batch(LIMIT, now).unwrap();
+        let [first, ..] = calls.map(|call| admit(&mut queue, call, Patience::Limited, now));
+        let batch = queue.next_batch(LIMIT, now).unwrap();
         assert_eq!(batch.calls.iter().map(|call| call.sequence).collect::<Vec<_>>(), [1, 0, 2]);
-        assert_eq!(ledger.next_batch(LIMIT, now), None);
+        assert_eq!(queue.next_batch(LIMIT, now), None);
 
-        ledger.answer(reply::Kind::Done(wire::Done { zxid: 7 }), now);
+        queue.answer(reply::Kind::Done(wire::Done { zxid: 7 }), now);
         assert_eq!(first.await, Ok(wire::Done { zxid: 7 }));
-        ledger.rewind(0);
-        let again = ledger.next_batch(LIMIT, now).unwrap();
+        queue.rewind(0);
+        let again = queue.next_batch(LIMIT, now).unwrap();
         assert_eq!((&again.calls[..], again.answered), (&batch.calls[1..], 1));
     }
 
     #[tokio::test]
     async fn only_a_write_that_may_have_arrived_has_an_unknown_outcome() {
         let now = Instant::now();
-        let mut ledger = Ledger::new(Marking::RequestId { prefix: "p".into() }, now);
+        let mut queue = CallQueue::new(Some("p".into()), now);
         let calls = [set(1), set(1), Kind::Get(Default::default())];
-        let [refused, lost, read] = calls.map(|call| admit(&mut ledger, call, Patience::Limited, now));
-        ledger.next_batch(LIMIT, now).unwrap();
-        ledger.rewind(1);
-        let unsent = admit(&mut ledger, set(1), Patience::Limited, now);
-        let _ticket = admit(&mut ledger, set(1), Patience::WhileSessionLives, now);
+        let [refused, lost, read] = calls.map(|call| admit(&mut queue, call, Patience::Limited, now));
+        queue.next_batch(LIMIT, now).unwrap();
+        queue.rewind(1);
+        let unsent = admit(&mut queue, set(1), Patience::Limited, now);
+        let _ticket = admit(&mut queue, set(1), Patience::WhileSessionLives, now);
 
-        ledger.give_up(PATIENCE, &Error::NoQuorum, now + PATIENCE / 2);
-        assert_eq!(ledger.entries.len(), 5);
-        ledger.give_up(PATIENCE, &Error::NoQuorum, now + PATIENCE);
-        assert_eq!(ledger.entries.len(), 1);
+        queue.give_up(PATIENCE, &Error::NoQuorum, now + PATIENCE / 2);
+        assert_eq!(queue.entries.len(), 5);
+        queue.give_up(PATIENCE, &Error::NoQuorum, now + PATIENCE);
+        assert_eq!(queue.entries.len(), 1);
         assert_eq!(lost.await, Err(Error::OutcomeUnknown));
         for certain in [refused, read, unsent] {
             assert_eq!(certain.await, Err(Error::NoQuorum));
@@ -290,13 +283,13 @@ mod tests {
     #[tokio::test]
     async fn a_full_disk_says_nothing_of_an_earlier_try() {
         let now = Instant::now();
-        let mut ledger = Ledger::new(Marking::Sequence, now);
-        let repeated = admit(&mut ledger, set(1), Patience::Limited, now);
-        ledger.next_batch(LIMIT, now).unwrap();
-        ledger.rewind(0);
-        let fresh = admit(&mut ledger, set(1), Patience::Limited, now);
-        for _ in ledger.next_batch(LIMIT, now).unwrap().calls {
-            ledger.answer(reply::Kind::Error(Error::DiskFull.into()), now);
+        let mut queue = CallQueue::new(None, now);
+        let repeated = admit(&mut queue, set(1), Patience::Limited, now);
+        queue.next_batch(LIMIT, now).unwrap();
+        queue.rewind(0);
+        let fresh = admit(&mut queue, set(1), Patience::Limited, now);
+        for _ in queue.next_batch(LIMIT, now).unwrap().calls {
+            queue.answer(reply::Kind::Error(Error::DiskFull.into()), now);
         }
         assert_eq!((repeated.await, fresh.await), (Err(Error::OutcomeUnknown), Err(Error::DiskFull)));
     }
@@ -304,10 +297,10 @@ mod tests {
     #[tokio::test]
     async fn no_message_is_larger_than_the_server_accepts() {
         let now = Instant::now();
-        let mut ledger = Ledger::new(Marking::Sequence, now);
+        let mut queue = CallQueue::new(None, now);
         let calls = [set(100), set(LIMIT), set(LIMIT - 100), set(100)];
-        let [_, oversized, ..] = calls.map(|call| admit(&mut ledger, call, Patience::Limited, now));
-        let batches: Vec<_> = std::iter::from_fn(|| ledger.next_batch(LIMIT, now)).collect();
+        let [_, oversized, ..] = calls.map(|call| admit(&mut queue, call, Patience::Limited, now));
+        let batches: Vec<_> = std::iter::from_fn(|| queue.next_batch(LIMIT, now)).collect();
         assert_eq!(batches.iter().map(|batch| batch.calls.len()).sum::<usize>(), 3);
         assert!(batches.iter().all(|batch| batch.encoded_len() <= LIMIT));
         assert!(matches!(oversized.await, Err(Error::OverLimit { .. })));

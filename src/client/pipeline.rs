@@ -6,54 +6,58 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::dialer::{ANY_SIZE, Line};
+use super::dialer::Transport;
 use crate::{
     model::Error,
     proto::{
         FromReply, MAX_MESSAGE_BYTES_KEY,
-        wire::{self, call, tree_client::TreeClient},
+        wire::{self, call},
     },
 };
 
-pub(super) struct Link {
+pub(super) struct Pipeline {
     pub server: usize,
     pub max_message_bytes: usize,
     pub session: Option<Attached>,
-    /// The ledger's window bounds it.
+    /// The call queue's window bounds it.
     requests: mpsc::UnboundedSender<wire::PipelineRequest>,
     responses: Streaming<wire::PipelineResponse>,
 }
 
-/// The session that a link was attached to, and when it asked for that.
+/// The session that a pipeline was attached to, and when it asked for that.
 pub(super) struct Attached {
     pub response: wire::OpenResponse,
     pub asked_at: Instant,
 }
 
-impl Link {
+impl Pipeline {
     /// Opens a pipeline within `limit`, with the call that opens or resumes its session, if it has one.
-    pub async fn open(line: Line, attach: Option<call::Kind>, limit: Duration) -> Result<Link, Status> {
-        tokio::time::timeout(limit, Link::greet(line, attach)).await.map_err(|_| silence())?
+    pub async fn open(
+        transport: Transport,
+        attach: Option<call::Kind>,
+        limit: Duration,
+    ) -> Result<Pipeline, Status> {
+        tokio::time::timeout(limit, Pipeline::connect(transport, attach)).await.map_err(|_| silence())?
     }
 
-    async fn greet(line: Line, attach: Option<call::Kind>) -> Result<Link, Status> {
+    async fn connect(transport: Transport, attach: Option<call::Kind>) -> Result<Pipeline, Status> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let mut tree = TreeClient::new(line.transport).max_decoding_message_size(ANY_SIZE);
+        let (server, mut tree) = (transport.server, transport.tree());
         let (metadata, responses, _) =
             tree.pipeline(UnboundedReceiverStream::new(outgoing)).await?.into_parts();
         let limit = metadata.get(MAX_MESSAGE_BYTES_KEY).and_then(|limit| limit.to_str().ok()?.parse().ok());
         let max_message_bytes = limit.ok_or_else(|| Status::unavailable("it is not a zabra server"))?;
-        let mut link = Link { server: line.server, max_message_bytes, session: None, requests, responses };
+        let mut pipeline = Pipeline { server, max_message_bytes, session: None, requests, responses };
 
         if attach.is_some() {
             let asked_at = Instant::now();
             let calls = vec![wire::Call { id: 0, sequence: 0, kind: attach }];
-            link.send(wire::PipelineRequest { calls, answered: 0 });
-            let reply = link.receive().await?.pop().and_then(|reply| reply.kind).ok_or_else(silence)?;
+            pipeline.send(wire::PipelineRequest { calls, answered: 0 });
+            let reply = pipeline.receive().await?.pop().and_then(|reply| reply.kind).ok_or_else(silence)?;
             let response = wire::OpenResponse::from_reply(reply).map_err(outage)?;
-            link.session = Some(Attached { response, asked_at });
+            pipeline.session = Some(Attached { response, asked_at });
         }
-        Ok(link)
+        Ok(pipeline)
     }
 
     pub fn send(&self, request: wire::PipelineRequest) {
@@ -68,7 +72,8 @@ impl Link {
     }
 }
 
-/// What a link's failure means for other calls: one write's unknown outcome is not theirs.
+/// The error to give waiting calls when a pipeline fails. `OutcomeUnknown` is true only of the write that
+/// got it, so the others are told that there is no quorum.
 pub(super) fn outage(error: Error) -> Error {
     if error == Error::OutcomeUnknown { Error::NoQuorum } else { error }
 }
