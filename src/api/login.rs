@@ -1,6 +1,7 @@
 //! Turns credentials into the identities that ACLs name. No login's password goes further than this.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use hyper::{HeaderMap, header::AUTHORIZATION};
 use sha1::{Digest, Sha1};
 
 use crate::{
@@ -17,13 +18,19 @@ pub fn digest(config: &Config, caller: &mut Caller, credential: &[u8]) -> Result
     add(caller, Identity::Digest(id), is_super)
 }
 
-/// Logs in with the value of an `authorization` header, which gRPC and HTTP share.
-pub fn basic(config: &Config, caller: &mut Caller, header: &[u8]) -> Result<(), Error> {
-    let credential = (str::from_utf8(header).ok().and_then(|header| header.split_once(' ')))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
-        .and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok())
-        .ok_or_else(|| Error::AuthFailed("`authorization` must be `Basic base64(user:password)`".into()))?;
-    digest(config, caller, &credential)
+/// The caller of a gRPC or HTTP request: its connection's, with the logins in its `authorization` headers.
+pub fn basic(config: &Config, connection: &Caller, headers: &HeaderMap) -> Result<Caller, Error> {
+    let mut caller = connection.clone();
+    for header in headers.get_all(AUTHORIZATION) {
+        let credential = (str::from_utf8(header.as_bytes()).ok().and_then(|header| header.split_once(' ')))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
+            .and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok())
+            .ok_or_else(|| {
+                Error::AuthFailed("`authorization` must be `Basic base64(user:password)`".into())
+            })?;
+        digest(config, &mut caller, &credential)?;
+    }
+    Ok(caller)
 }
 
 /// Logs in a user whom SASL has authenticated.

@@ -1,6 +1,7 @@
 //! The front ends. Each translates its protocol to and from the node's typed calls. The rules are
 //! in the node and the bounds in `limits`.
 
+mod counters;
 pub mod grpc;
 pub mod http;
 pub mod listener;
@@ -10,7 +11,15 @@ pub mod zookeeper;
 
 use std::{net::SocketAddr, sync::Arc, time::SystemTime};
 
-use crate::{config::Config, limits::ServerLimits, node::Handle, state::Caller};
+use hyper::http::Extensions;
+use tokio::sync::watch;
+
+use crate::{
+    config::Config,
+    limits::{ConnectionLimits, ServerLimits},
+    node::Handle,
+    state::Caller,
+};
 
 /// What the front ends of one server share. It is cheap to clone.
 #[derive(Clone)]
@@ -18,14 +27,21 @@ pub struct Context {
     pub node: Handle,
     pub config: Arc<Config>,
     pub zookeeper_clients: Arc<zookeeper::Clients>,
-    pub word_baseline: Arc<words::Baseline>,
+    /// The counters as they were at the last `srst`.
+    stats_baseline: watch::Sender<counters::Counters>,
     limits: Arc<ServerLimits>,
 }
 
 impl Context {
     pub fn new(node: Handle, config: Arc<Config>) -> Context {
         let limits = Arc::new(ServerLimits::new(config.max_connections, config.max_connections_per_ip));
-        Context { node, config, zookeeper_clients: Arc::default(), word_baseline: Arc::default(), limits }
+        Context {
+            node,
+            config,
+            zookeeper_clients: Arc::default(),
+            stats_baseline: Default::default(),
+            limits,
+        }
     }
 }
 
@@ -35,6 +51,18 @@ pub struct Client {
     pub address: SocketAddr,
     /// Its IP address, and its certificate's login if it showed one.
     pub caller: Caller,
+}
+
+/// What the requests of one HTTP connection share. The listener gives it to each as an extension.
+struct HttpClient {
+    client: Client,
+    limits: ConnectionLimits,
+}
+
+impl HttpClient {
+    fn of(extensions: &Extensions) -> &Arc<HttpClient> {
+        extensions.get().expect("the listener names each request's client")
+    }
 }
 
 fn unix_ms(time: SystemTime) -> u64 {

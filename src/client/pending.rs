@@ -66,9 +66,9 @@ impl Sink {
     }
 }
 
-/// The answer to a watch or to a wait for a turn, and then its events. It ends with the stream that it
-/// came over, perhaps with a `Done` that says how far it got, or when it has been left unread for too
-/// long. Its owner then asks again.
+/// The answer to a watch or to a wait for a turn, and then its events. A feed ends if its pipeline
+/// fails, perhaps with a `Done` that says how far it got. It also ends if too much of it is left unread.
+/// In both cases its owner asks again.
 pub(crate) struct Feed {
     replies: mpsc::UnboundedReceiver<(Kind, usize)>,
     backlog_bytes: Arc<AtomicUsize>,

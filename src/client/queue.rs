@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-/// How much may be on its way at once. The ensemble must remember the result of each such write.
+/// How much may be sent and unanswered. The ensemble remembers each such write's result, in case of a repeat.
 const WINDOW_CALLS: usize = census::MAX_CALLS;
 const WINDOW_BYTES: usize = 4 << 20;
 /// A message ends at this size, unless it holds a single call. A server queues longer ones as large requests.
@@ -202,7 +202,8 @@ impl CallQueue {
     }
 }
 
-/// A server with a full disk refuses a write without looking whether it is a repeat.
+/// A server with a full disk refuses a write without checking whether it is a repeat, so this error does
+/// not prove that an earlier try failed.
 fn is_disk_full(error: &Error) -> bool {
     match error {
         Error::Step { cause, .. } => is_disk_full(cause),

@@ -25,7 +25,8 @@ impl TypedCall for Call {
 
 /// Each entry gives a request's fields, its reply type, the call that it makes, and the reply to that.
 macro_rules! typed_calls {
-    ($($name:ident($($field:ident: $type:ty),*) -> $reply:ty { $call:expr, $pattern:pat => $value:expr })*) => {$(
+    ($($(#[$doc:meta])* $name:ident($($field:ident: $type:ty),*) -> $reply:ty { $call:expr, $pattern:pat => $value:expr })*) => {$(
+        $(#[$doc])*
         pub struct $name($(pub $type),*);
 
         impl From<$name> for Call {
@@ -55,8 +56,10 @@ typed_calls! {
     GetAcl(path: Path, mode: ReadMode) -> (Acl, Stat) {
         mode.call(Read::Acl(path)), Reply::Read(Answer::Acl(acl, stat)) => (acl, stat)
     }
+    /// Gives the quota, and the nodes and bytes that the subtree holds.
     GetQuota(path: Path, mode: ReadMode) -> (Quota, u64, u64) {
-        mode.call(Read::Quota(path)), Reply::Read(Answer::Quota { quota, nodes, bytes }) => (quota, nodes, bytes)
+        mode.call(Read::Quota(path)),
+        Reply::Read(Answer::Quota { quota, nodes, bytes }) => (quota, nodes, bytes)
     }
     GetSubtree(path: Path, mode: ReadMode) -> Subtree {
         mode.call(Read::Subtree(path)), Reply::Read(Answer::Subtree(subtree)) => subtree
@@ -70,6 +73,7 @@ typed_calls! {
             answers.into_iter().map(|answer| answer.map(Reply::Read).map(Get::reply)).collect()
         }
     }
+    /// Gives what each of the reads would give alone, for that read's own `reply` to take apart.
     MultiRead(reads: Vec<Read>) -> Vec<Result<Answer, Error>> {
         ReadMode::Local.call(Read::Multi(reads)), Reply::Read(Answer::Multi(answers)) => answers
     }
@@ -82,16 +86,20 @@ typed_calls! {
         Reply::Written(Outcome::Op(OpResult::Created { path, stat })) => (path, stat)
     }
     Multi(ops: Vec<Op>, retry: Option<RetryKey>) -> Vec<OpResult> {
-        Call::Write { command: Command::Multi(ops), retry }, Reply::Written(Outcome::Multi(results)) => results
+        Call::Write { command: Command::Multi(ops), retry },
+        Reply::Written(Outcome::Multi(results)) => results
     }
     Reconfigure(change: RosterChange, retry: Option<RetryKey>) -> (Data, Stat) {
         Call::Write { command: Command::Reconfigure(change), retry },
         Reply::Written(Outcome::Reconfigured { data, stat }) => (data, stat)
     }
 
+    /// Opens or resumes a session. Like a join, it gives the timeout that was granted, in milliseconds.
     OpenSession(resumed: Option<(SessionId, Password)>, timeout_ms: u32) -> (SessionId, Password, u32) {
         Call::Write { command: open_or_resume(resumed, timeout_ms), retry: None },
-        Reply::Written(Outcome::Session { attachment, password, timeout_ms }) => (attachment.id, password, timeout_ms)
+        Reply::Written(Outcome::Session { attachment, password, timeout_ms }) => {
+            (attachment.id, password, timeout_ms)
+        }
     }
     JoinSession(id: SessionId, password: Password) -> u32 {
         Call::Join { id, password }, Reply::Joined { timeout_ms } => timeout_ms

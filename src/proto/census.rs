@@ -170,6 +170,11 @@ mod tests {
         let step = wire::Step { kind: Some(wire::step::Kind::Create(create)) };
         let whole = wire::MultiRequest { steps: vec![step; 4], request_id: "id".into(), session: "s".into() };
         assert_eq!(MULTI.count_items(&whole.encode_to_vec()), Ok(16));
+        // Unknown fields: a long varint, 8 bytes, 4 bytes, and a group whose field 1 is not a step.
+        let unknown = b"\x78\x80\x01\x7912345678\x7d1234\x7b\x0a\x00\x7c";
+        let extended = [&unknown[..], &whole.encode_to_vec()].concat();
+        assert_eq!(wire::MultiRequest::decode(&extended[..]).as_ref(), Ok(&whole));
+        assert_eq!(MULTI.count_items(&extended), Ok(16));
 
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {

@@ -7,7 +7,6 @@
 use std::{
     convert::Infallible,
     future::poll_fn,
-    net::IpAddr,
     sync::{Arc, Mutex},
     task::{Context, Poll, ready},
 };
@@ -15,7 +14,6 @@ use std::{
 use axum::{
     body::{Body, BodyDataStream},
     extract::{Request, State},
-    http::Extensions,
     middleware::Next,
     response::Response,
 };
@@ -29,8 +27,8 @@ use tokio::task::JoinSet;
 use tonic::Status;
 
 use crate::{
-    api::Client,
-    limits::{ConnectionLimits, ITEM_BYTES, Permit, SMALL_BYTES},
+    api::HttpClient,
+    limits::{ITEM_BYTES, Permit, SMALL_BYTES},
     model::Error,
     proto::census::{self, Layout},
     state,
@@ -56,10 +54,6 @@ pub(super) fn messages<T>(pipeline: &tonic::Request<T>) -> Messages {
     messages.expect("`admit` gives each pipeline its messages")
 }
 
-pub(super) fn limits(extensions: &Extensions) -> Arc<ConnectionLimits> {
-    extensions.get().cloned().expect("the listener gives each request its connection's limits")
-}
-
 /// Runs before every method of our services. A large unary request gets its permit as an extension, and
 /// a large response brings its own back in the same way.
 pub(super) async fn admit(
@@ -68,15 +62,13 @@ pub(super) async fn admit(
     next: Next,
 ) -> Result<Response, Response> {
     let (mut head, body) = request.into_parts();
-    let client = head.extensions.get::<Client>().expect("the listener names each request's client");
     let intake = Intake {
         body: StreamExt::fuse(body.into_data_stream()),
         chunk: Bytes::new(),
         is_pipeline: head.uri.path() == "/zabra.v1.Tree/Pipeline",
         layout: Layout::of(head.uri.path()),
         max_bytes,
-        sender: client.address.ip(),
-        limits: limits(&head.extensions),
+        http: HttpClient::of(&head.extensions).clone(),
     };
     let body = if intake.is_pipeline {
         let messages = stream::try_unfold(intake, Intake::next).boxed();
@@ -118,8 +110,7 @@ struct Intake {
     is_pipeline: bool,
     layout: Layout,
     max_bytes: usize,
-    sender: IpAddr,
-    limits: Arc<ConnectionLimits>,
+    http: Arc<HttpClient>,
 }
 
 impl Intake {
@@ -147,12 +138,13 @@ impl Intake {
         length: usize,
         arrived: Option<(Bytes, usize)>,
     ) -> Result<(Message, Intake), Status> {
-        let of_connection = self.limits.large_requests.take(1).await;
-        let large_requests = self.limits.server.large_requests.clone();
+        let sender = self.http.client.address.ip();
+        let of_connection = self.http.limits.large_requests.take(1).await;
+        let large_requests = self.http.limits.server.large_requests.clone();
         let (of_server, bytes) = match arrived {
             Some((bytes, weight)) => (large_requests.admit(weight).await, bytes),
             None => {
-                let (mut request, mut buffer) = (large_requests.begin(self.sender, length), Vec::new());
+                let (mut request, mut buffer) = (large_requests.begin(sender, length), Vec::new());
                 let mut read = |cx: &mut Context<'_>, buffer: &mut Vec<u8>| {
                     self.poll_fill(cx, buffer, self.to_read(length))?.map(|()| self.weigh(buffer, length))
                 };

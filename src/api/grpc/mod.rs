@@ -21,7 +21,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Status, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use super::{Client, Context, login};
+use super::{Context, HttpClient, login};
 use crate::{
     limits::{NAME_BYTES, max_write_bytes},
     model::{Error, SessionId},
@@ -87,12 +87,11 @@ type Rpc<T> = Result<tonic::Response<T>, Status>;
 impl Context {
     /// Who makes `request`: the connection's caller, with the logins in its metadata.
     fn caller<T>(&self, request: &Request<T>) -> Result<Caller, Error> {
-        let client = request.extensions().get::<Client>().expect("the listener names each request's client");
-        let mut caller = client.caller.clone();
-        for value in request.metadata().get_all("authorization") {
-            login::basic(&self.config, &mut caller, value.as_encoded_bytes())?;
-        }
-        Ok(caller)
+        login::basic(
+            &self.config,
+            &HttpClient::of(request.extensions()).client.caller,
+            request.metadata().as_ref(),
+        )
     }
 
     /// Takes a request's message, and connects to the node as its caller.

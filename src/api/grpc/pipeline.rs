@@ -1,7 +1,7 @@
 //! The `Pipeline` call: many calls to a message, in both directions.
 //!
 //! It has no task of its own. HTTP/2 polls it when the client can take a message, and only then does
-//! it read calls or take outputs, so each side's pace bounds the other's.
+//! it read calls or take outputs, so a client that reads slowly also gets to send slowly.
 
 use std::{
     pin::{Pin, pin},

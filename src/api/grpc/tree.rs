@@ -13,7 +13,7 @@ use super::{
     stream, watch,
 };
 use crate::{
-    api::Context,
+    api::{Context, HttpClient},
     limits::{Permit, SMALL_BYTES, max_write_bytes},
     model::{Path, Scope},
     node::call::{GetSubtree, ReadMode},
@@ -31,7 +31,7 @@ impl Context {
         mut request: Request<Q>,
         kind: fn(Q) -> Kind,
     ) -> Rpc<R> {
-        let limits = intake::limits(request.extensions());
+        let HttpClient { limits, .. } = &*HttpClient::of(request.extensions()).clone();
         let mut permit = request.extensions_mut().remove::<Arc<Permit>>().and_then(Arc::into_inner);
         let (mut connection, message) = self.accept(request)?;
         let Translation { call, renderer, session } = request::translate(&self.config, 0, kind(message))?;

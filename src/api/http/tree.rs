@@ -1,5 +1,7 @@
 //! `/tree.json`: one node and a page of its children, read as the caller, from this server's copy.
 
+use std::sync::Arc;
+
 use axum::{
     Extension, Json,
     extract::{Query, State},
@@ -9,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Client, Context, login},
+    api::{Context, HttpClient, login},
     config::{Config, is_loopback},
     model::{Error, Grant, Lifetime, Path, Scope},
     node::call::{GetSubtree, ReadMode},
@@ -28,7 +30,7 @@ pub(super) struct PageQuery {
 
 pub(super) async fn browse(
     State(context): State<Context>,
-    Extension(client): Extension<Client>,
+    Extension(http): Extension<Arc<HttpClient>>,
     Query(page): Query<PageQuery>,
     uri: Uri,
     headers: HeaderMap,
@@ -43,7 +45,9 @@ pub(super) async fn browse(
         let fault = "this server listens on loopback, so its tree is shown only under a loopback address";
         return Err((StatusCode::FORBIDDEN, fault.into()));
     }
-    let subtree = read(&context, client, &headers, &page.path).await.map_err(refusal)?;
+    let caller = login::basic(&context.config, &http.client.caller, &headers).map_err(refusal)?;
+    let read = GetSubtree(Path::new(&page.path).map_err(refusal)?, ReadMode::Local);
+    let subtree = context.node.connect::<()>(caller).call(read).await.map_err(refusal)?;
     Ok(Json(describe(&subtree, page.after.as_deref())))
 }
 
@@ -55,14 +59,6 @@ fn is_rebound(config: &Config, uri: &Uri, headers: &HeaderMap) -> bool {
     config.client_address.is_some_and(|address| address.ip().is_loopback())
         && config.secure_client_address.is_none_or(|address| address.ip().is_loopback())
         && !named.is_some_and(|named| is_loopback(named.host()))
-}
-
-async fn read(context: &Context, client: Client, headers: &HeaderMap, path: &str) -> Result<Subtree, Error> {
-    let mut caller = client.caller;
-    for value in headers.get_all(header::AUTHORIZATION) {
-        login::basic(&context.config, &mut caller, value.as_bytes())?;
-    }
-    context.node.connect::<()>(caller).call(GetSubtree(Path::new(path)?, ReadMode::Local)).await
 }
 
 fn refusal(error: Error) -> (StatusCode, String) {

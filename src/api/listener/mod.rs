@@ -32,7 +32,7 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use super::{Client, Context, grpc, http, login, words, zookeeper};
+use super::{Client, Context, HttpClient, grpc, http, login, words, zookeeper};
 use crate::{
     config::Config,
     limits::{ConnectionLimits, LISTEN_BACKLOG, OPENING_DEADLINE, Permit, STREAM_WINDOW_BYTES, STREAMS},
@@ -178,7 +178,7 @@ impl Shared {
         stream.set_nodelay(true)?;
         let mut client = Client { address, caller: Caller { ip: Some(address.ip()), ..Caller::default() } };
         let opened = timeout_at(deadline, Opened::read(stream)).await??;
-        let tls = match (security, opened.protocol()) {
+        let tls = match (security, opened.protocol) {
             (Security::Tls(tls) | Security::Either(tls), Protocol::Tls) => tls,
             (Security::Tls(_), _) => return Err(io::Error::other("this port takes only TLS")),
             _ => return self.dispatch(opened, client).await,
@@ -196,7 +196,7 @@ impl Shared {
     }
 
     async fn dispatch(&self, stream: Opened<impl Stream>, client: Client) -> io::Result<()> {
-        match stream.protocol() {
+        match stream.protocol {
             Protocol::ZooKeeper => {
                 if let Some(_permit) = self.or_refuse(self.context.limits.connect_from(client.address.ip())) {
                     Box::pin(zookeeper::serve(stream, client, &self.context, |it| self.warn(it))).await;
@@ -212,7 +212,7 @@ impl Shared {
         }
     }
 
-    async fn answer(&self, word: [u8; 4], mut stream: impl Stream) -> io::Result<()> {
+    async fn answer(&self, word: &'static str, mut stream: impl Stream) -> io::Result<()> {
         stream.write_all(words::answer(word, &self.context).await.as_bytes()).await?;
         stream.shutdown().await?;
         // Closing with a newline unread would reset the connection, and the answer could be lost.
@@ -221,14 +221,13 @@ impl Shared {
     }
 
     async fn http(&self, stream: Opened<impl Stream>, client: Client) -> hyper::Result<()> {
-        let (routes, limits) =
-            (self.routes.clone(), Arc::new(ConnectionLimits::new(self.context.limits.clone())));
+        let limits = ConnectionLimits::new(self.context.limits.clone());
+        let (routes, client) = (self.routes.clone(), Arc::new(HttpClient { client, limits }));
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(client.clone());
-            request.extensions_mut().insert(limits.clone());
             routes.clone().oneshot(request)
         });
-        if stream.protocol() == Protocol::Http1 {
+        if stream.protocol == Protocol::Http1 {
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(OPENING_DEADLINE).half_close(true);
             let connection = builder.serve_connection(TokioIo::new(stream), service);

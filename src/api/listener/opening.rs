@@ -17,7 +17,7 @@ const HTTP2_PREFACE_BYTES: usize = 24;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Protocol {
     ZooKeeper,
-    Word([u8; 4]),
+    Word(&'static str),
     Http1,
     Http2,
     Tls,
@@ -32,7 +32,7 @@ impl Protocol {
             // A handshake record, and the major version.
             [0x16, 3, ..] => Protocol::Tls,
             b"PRI " => Protocol::Http2,
-            _ if words::is_word(head) => Protocol::Word(head),
+            _ if let Some(word) = words::recognize(head) => Protocol::Word(word),
             [b'A'..=b'Z', ..] => Protocol::Http1,
             _ => Protocol::Unknown,
         }
@@ -41,7 +41,7 @@ impl Protocol {
 
 /// A stream whose protocol is known. Reading it starts again from its first byte.
 pub(super) struct Opened<S> {
-    protocol: Protocol,
+    pub protocol: Protocol,
     unread: Bytes,
     stream: S,
 }
@@ -57,10 +57,6 @@ impl<S: AsyncRead + Unpin> Opened<S> {
             stream.read_exact(&mut unread[head.len()..]).await?;
         }
         Ok(Opened { protocol, unread: unread.into(), stream })
-    }
-
-    pub fn protocol(&self) -> Protocol {
-        self.protocol
     }
 }
 
@@ -114,7 +110,7 @@ mod tests {
     async fn the_first_bytes_name_the_protocol_and_are_read_again() {
         for (sent, protocol) in [
             (&b"\0\0\0\x2dconnect"[..], Protocol::ZooKeeper),
-            (b"ruok\n", Protocol::Word(*b"ruok")),
+            (b"ruok\n", Protocol::Word("ruok")),
             (b"GET /health HTTP/1.1\r\n", Protocol::Http1),
             (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nframes", Protocol::Http2),
             (b"\x16\x03\x01\x02\x00", Protocol::Tls),
@@ -123,7 +119,7 @@ mod tests {
             let in_two_packets = AsyncReadExt::chain(&sent[..1], &sent[1..]);
             let (mut opened, mut read) = (Opened::read(in_two_packets).await.unwrap(), Vec::new());
             opened.read_to_end(&mut read).await.unwrap();
-            assert_eq!((opened.protocol(), &read[..]), (protocol, sent));
+            assert_eq!((opened.protocol, &read[..]), (protocol, sent));
         }
     }
 }

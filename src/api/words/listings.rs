@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::SystemTime,
 };
 
@@ -18,8 +19,10 @@ use crate::{
 
 /// A line for each client, then an empty one.
 pub fn clients(context: &Context, detailed: bool) -> String {
-    let line = |client: &ClientReport| {
-        let ClientReport { address, outstanding, received, sent, .. } = client;
+    let line = |client: &Arc<ClientReport>| {
+        let ClientReport { address, traffic, .. } = &**client;
+        let [outstanding, received, sent] =
+            [&traffic.outstanding, &traffic.received, &traffic.sent].map(|count| count.load(Relaxed));
         let details = if detailed { details(client) } else { String::new() };
         // No brackets around an IPv6 address: zktop does not expect them.
         let (ip, port) = (address.ip().to_canonical(), address.port());
@@ -28,7 +31,8 @@ pub fn clients(context: &Context, detailed: bool) -> String {
     context.zookeeper_clients.reports().iter().map(line).collect::<String>() + "\n"
 }
 
-fn details(ClientReport { session, established, timeout_ms, activity, .. }: &ClientReport) -> String {
+fn details(client @ ClientReport { session, established, timeout_ms, .. }: &ClientReport) -> String {
+    let activity = client.activity();
     let fields: [(&str, &dyn Display); _] = [
         ("sid", &session.unwrap_or(SessionId(0))),
         ("lop", &activity.opcode.map_or("NA", Opcode::label)),

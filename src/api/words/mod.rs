@@ -4,13 +4,10 @@
 
 mod listings;
 mod server;
-mod tally;
 
 use std::fmt::Display;
 
-pub use tally::Baseline;
-
-use super::Context;
+use super::{Context, counters::Counters};
 
 /// The release of ZooKeeper that we stand in for, which clients pick their features by, then ours.
 const VERSION: &str = concat!("3.8.0-zabra-", env!("CARGO_PKG_VERSION"));
@@ -21,14 +18,13 @@ const WORDS: [&str; 17] = [
     "stat", "wchc", "wchp", "wchs",
 ];
 
-/// Whether a connection that starts with these bytes is asking a word.
-pub fn is_word(first: [u8; 4]) -> bool {
-    WORDS.iter().any(|word| word.as_bytes() == first)
+/// The word that a connection which starts with these bytes is asking, if any.
+pub fn recognize(first: [u8; 4]) -> Option<&'static str> {
+    WORDS.into_iter().find(|word| word.as_bytes() == first)
 }
 
-/// The whole answer to a word, to be sent in one write. It is empty for anything else.
-pub async fn answer(word: [u8; 4], context: &Context) -> String {
-    let Some(&word) = WORDS.iter().find(|known| known.as_bytes() == word) else { return String::new() };
+/// The whole answer to a word that was recognized, to be sent in one write.
+pub async fn answer(word: &'static str, context: &Context) -> String {
     if !context.config.allows_word(word) {
         return format!("{word} is not executed because it is not in the whitelist.\n");
     }
@@ -54,7 +50,7 @@ pub async fn answer(word: [u8; 4], context: &Context) -> String {
             listings::inspect(word, context).await.unwrap_or_else(|| NOT_SERVING.into())
         }
         "srst" => {
-            context.word_baseline.reset(context.node.metrics());
+            context.stats_baseline.send_replace(Counters::of(context.node.metrics()));
             "Server stats reset.\n".into()
         }
         "crst" => {

@@ -6,7 +6,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::{VERSION, lines};
 use crate::{
-    api::Context,
+    api::{Context, counters::Counters},
     model::{Health, MemberRole, Role, Status},
 };
 
@@ -21,20 +21,24 @@ fn mode(context: &Context, status: &Status) -> &'static str {
     }
 }
 
+/// The counters since the last `srst`. The baseline is locked first, so it is never the later of the two.
+fn stats(context: &Context) -> Counters {
+    let baseline = context.stats_baseline.borrow();
+    Counters::of(context.node.metrics()).since(&baseline)
+}
+
 /// `stat` is `srvr` with a list of clients.
 pub fn srvr(context: &Context, status: &Status, clients: &str) -> String {
     let metrics = context.node.metrics();
-    let tally = context.word_baseline.tally(metrics);
+    let stats = stats(context);
+    let (min_ms, mean_ms, max_ms) = stats.requests.min_mean_max_ms();
     let summary = lines(
         "",
         ": ",
         &[
-            (
-                "Latency min/avg/max",
-                &format_args!("{}/{:.4}/{}", tally.min_ms, tally.average_ms, tally.max_ms),
-            ),
-            ("Received", &tally.received),
-            ("Sent", &tally.sent),
+            ("Latency min/avg/max", &format_args!("{min_ms}/{mean_ms:.4}/{max_ms}")),
+            ("Received", &stats.received),
+            ("Sent", &stats.sent),
             ("Connections", &context.zookeeper_clients.count()),
             ("Outstanding", &metrics.outstanding.load(Relaxed)),
             ("Zxid", &status.applied_zxid),
@@ -47,7 +51,8 @@ pub fn srvr(context: &Context, status: &Status, clients: &str) -> String {
 
 pub fn mntr(context: &Context, status: &Status) -> String {
     let metrics = context.node.metrics();
-    let (tally, mode) = (context.word_baseline.tally(metrics), mode(context, status));
+    let (stats, mode) = (stats(context), mode(context, status));
+    let (min_ms, mean_ms, max_ms) = stats.requests.min_mean_max_ms();
     let role = status.role.to_string().to_lowercase();
     let common = lines(
         "zk_",
@@ -56,11 +61,11 @@ pub fn mntr(context: &Context, status: &Status) -> String {
             ("version", &VERSION),
             ("server_state", &mode),
             ("peer_state", &format_args!("{role}{}", if status.ready { " - broadcast" } else { "" })),
-            ("avg_latency", &format_args!("{:.4}", tally.average_ms)),
-            ("max_latency", &tally.max_ms),
-            ("min_latency", &tally.min_ms),
-            ("packets_received", &tally.received),
-            ("packets_sent", &tally.sent),
+            ("avg_latency", &format_args!("{mean_ms:.4}")),
+            ("max_latency", &max_ms),
+            ("min_latency", &min_ms),
+            ("packets_received", &stats.received),
+            ("packets_sent", &stats.sent),
             ("num_alive_connections", &context.zookeeper_clients.count()),
             ("outstanding_requests", &metrics.outstanding.load(Relaxed)),
             ("znode_count", &status.nodes),

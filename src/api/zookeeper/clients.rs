@@ -16,30 +16,21 @@ use crate::{
 
 /// The clients that speak ZooKeeper's protocol to this server.
 #[derive(Default)]
-pub struct Clients(Mutex<BTreeMap<ConnectionId, Arc<Mutex<Entry>>>>);
+pub struct Clients(Mutex<BTreeMap<ConnectionId, Arc<ClientReport>>>);
 
-struct Entry {
-    /// Its `received` and `sent` are those at the last reset.
-    report: ClientReport,
-    traffic: Arc<Traffic>,
-}
-
-/// One connection at one moment. The counts are since the last reset.
-#[derive(Clone, Debug)]
+/// One connection. Its counts are since the last reset.
 pub struct ClientReport {
     pub address: SocketAddr,
     /// `None` on a read-only connection.
     pub session: Option<SessionId>,
     pub timeout_ms: u32,
     pub established: SystemTime,
-    pub outstanding: u64,
-    pub received: u64,
-    pub sent: u64,
-    pub activity: Activity,
+    pub traffic: Arc<Traffic>,
+    activity: Mutex<Activity>,
 }
 
 /// A connection's latest reply, and its latencies. The last reply of each batch is the sample.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Activity {
     pub opcode: Option<Opcode>,
     /// The last xid that the client chose for itself.
@@ -57,7 +48,7 @@ pub struct Activity {
 pub(super) struct Registration<'a> {
     clients: &'a Clients,
     id: ConnectionId,
-    entry: Arc<Mutex<Entry>>,
+    report: Arc<ClientReport>,
 }
 
 impl Clients {
@@ -67,19 +58,16 @@ impl Clients {
         connection: &Connection<C>,
         accepted: &Accepted,
     ) -> Registration<'_> {
-        let report = ClientReport {
+        let report = Arc::new(ClientReport {
             address,
             session: accepted.session,
             timeout_ms: accepted.timeout_ms,
             established: SystemTime::now(),
-            outstanding: 0,
-            received: 0,
-            sent: 0,
-            activity: Activity::default(),
-        };
-        let entry = Arc::new(Mutex::new(Entry { report, traffic: connection.traffic().clone() }));
-        lock(&self.0).insert(connection.id(), entry.clone());
-        Registration { clients: self, id: connection.id(), entry }
+            traffic: connection.traffic().clone(),
+            activity: Mutex::default(),
+        });
+        lock(&self.0).insert(connection.id(), report.clone());
+        Registration { clients: self, id: connection.id(), report }
     }
 
     pub fn count(&self) -> usize {
@@ -87,26 +75,22 @@ impl Clients {
     }
 
     /// Oldest first.
-    pub fn reports(&self) -> Vec<ClientReport> {
-        let report = |entry: &Arc<Mutex<Entry>>| {
-            let Entry { report, traffic } = &*lock(entry);
-            ClientReport {
-                outstanding: traffic.outstanding.load(Relaxed),
-                received: traffic.received.load(Relaxed) - report.received,
-                sent: traffic.sent.load(Relaxed) - report.sent,
-                ..report.clone()
-            }
-        };
-        lock(&self.0).values().map(report).collect()
+    pub fn reports(&self) -> Vec<Arc<ClientReport>> {
+        lock(&self.0).values().cloned().collect()
     }
 
     pub fn reset(&self) {
-        for entry in lock(&self.0).values() {
-            let Entry { report, traffic } = &mut *lock(entry);
-            report.received = traffic.received.load(Relaxed);
-            report.sent = traffic.sent.load(Relaxed);
-            report.activity = Activity::default();
+        for report in lock(&self.0).values() {
+            report.traffic.received.store(0, Relaxed);
+            report.traffic.sent.store(0, Relaxed);
+            *report.activity() = Activity::default();
         }
+    }
+}
+
+impl ClientReport {
+    pub fn activity(&self) -> MutexGuard<'_, Activity> {
+        lock(&self.activity)
     }
 }
 
@@ -114,7 +98,7 @@ impl Registration<'_> {
     pub fn record(&self, Pending { opcode, xid, .. }: Pending, read_at: Instant, zxid: Zxid) {
         let now = Instant::now();
         let latency = now - read_at;
-        let activity = &mut lock(&self.entry).report.activity;
+        let mut activity = self.report.activity();
         *activity = Activity {
             opcode,
             xid: if xid < 0 { activity.xid } else { xid },
