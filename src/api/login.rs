@@ -7,7 +7,7 @@ use sha1::{Digest, Sha1};
 use crate::{
     config::Config,
     limits::{LOGIN_ID_BYTES, LOGINS},
-    model::{Acl, Error, Identity},
+    model::{Acl, Error, Identity, Refusal},
     state::Caller,
 };
 
@@ -51,10 +51,10 @@ pub fn digest_id(credential: &[u8]) -> String {
 
 /// Refuses an ACL that names a kind of login that is off here, since it would lock its node away.
 /// This depends on the server's settings, so it is checked before proposing and not in `apply`.
-pub fn vet_acl(config: &Config, acl: &Acl) -> Result<(), Error> {
+pub fn vet_acl(config: &Config, acl: &Acl) -> Result<(), Refusal> {
     acl.grants().iter().try_for_each(|grant| match grant.identity {
-        Identity::Sasl(_) if !config.sasl_logins => Err(Error::InvalidAcl("SASL logins are off".into())),
-        Identity::X509(_) if !config.x509_logins => Err(Error::InvalidAcl("x509 logins are off".into())),
+        Identity::Sasl(_) if !config.sasl_logins => Err(Refusal::SaslIsOff),
+        Identity::X509(_) if !config.x509_logins => Err(Refusal::X509IsOff),
         _ => Ok(()),
     })
 }
@@ -114,6 +114,6 @@ mod tests {
         let config = config("authProvider.1", "org.apache.zookeeper.server.auth.SASLAuthenticationProvider");
         let acl = |scheme| Acl::new(vec![Grant { identity: Identity::new(scheme, "a"), perms: Perms::ALL }]);
         assert_eq!(vet_acl(&config, &acl("sasl")), Ok(()));
-        assert!(matches!(vet_acl(&config, &acl("x509")), Err(Error::InvalidAcl(_))));
+        assert_eq!(vet_acl(&config, &acl("x509")), Err(Refusal::X509IsOff));
     }
 }

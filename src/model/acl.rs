@@ -45,8 +45,8 @@ pub enum Identity {
     Sasl(String),
     /// `x509:` and a certificate's subject.
     X509(String),
-    /// Any other scheme or id. A write that names one is refused; one taken over from ZooKeeper is
-    /// kept, and matches nobody.
+    /// Any other scheme or id. A write that uses it is refused. An entry that was taken over from
+    /// ZooKeeper is kept, and matches nobody.
     Other { scheme: String, id: String },
 }
 

@@ -8,7 +8,7 @@ pub struct Entry {
     pub path: Path,
     pub data: Data,
     pub stat: Stat,
-    /// Without permission to set it, its digests show as `user:x`.
+    /// Digest ids show as `user:x` to a caller without admin permission.
     pub acl: Acl,
     pub lifetime: Lifetime,
     /// The number that its next sequential child would get.

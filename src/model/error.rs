@@ -1,8 +1,6 @@
 //! Why a request failed.
 
-use std::cell::Cell;
-
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
 
 use super::{Path, Zxid};
 
@@ -54,11 +52,7 @@ pub enum Error {
     TooSlow,
     /// A failed transaction: no step took effect.
     #[error("step {index} of the transaction failed: {cause}")]
-    Step {
-        index: u32,
-        #[serde(deserialize_with = "step_cause")]
-        cause: Box<Error>,
-    },
+    Step { index: u32, cause: Box<Error> },
     #[error("the membership change was refused: {0}")]
     BadMembership(String),
     #[error("the membership change would lose the quorum: {0}")]
@@ -94,15 +88,4 @@ impl Error {
     pub fn over_limit(what: impl Into<String>, limit: usize) -> Error {
         Error::OverLimit { what: what.into(), limit: limit as u64 }
     }
-}
-
-/// Refuses a step within a step, since a long chain of them would overflow the decoder's stack.
-fn step_cause<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Error>, D::Error> {
-    thread_local!(static IS_WITHIN_STEP: Cell<bool> = const { Cell::new(false) });
-    if IS_WITHIN_STEP.replace(true) {
-        return Err(de::Error::custom("a step's cause is another step"));
-    }
-    let cause = Box::deserialize(deserializer);
-    IS_WITHIN_STEP.set(false);
-    cause
 }

@@ -79,7 +79,7 @@ impl FromStr for ServerId {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub u64);
 
-/// Tells one ensemble's history from another's. Printed in hex.
+/// The cluster id, which tells one ensemble's history from another's. Printed in hex.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClusterId(pub u64);
 

@@ -1,7 +1,7 @@
 //! The value types that the server and its clients share.
 //!
-//! Those that derive `Deserialize` are stored in the log and in snapshots by position, so fields
-//! keep their order and new variants go last.
+//! Most of those that derive `Deserialize` are stored in the log and in snapshots by position, so fields
+//! keep their order and new variants go last. [`Error`] is never stored: a [`Refusal`] is.
 
 mod acl;
 mod entry;
@@ -11,8 +11,10 @@ mod id;
 mod member;
 mod op;
 mod path;
+mod refusal;
 mod stat;
 mod status;
+mod v1;
 
 pub use acl::{Acl, Grant, Identity, Perms};
 pub use entry::Entry;
@@ -22,7 +24,11 @@ pub use id::{ClusterId, Epoch, Password, ServerId, SessionId, Zxid};
 pub use member::{Member, MemberRole, Roster};
 pub use op::{Create, Data, Expect, Lifetime, Op, OpResult, Quota};
 pub use path::Path;
-#[cfg(feature = "server")]
-pub(crate) use path::segments;
+pub use refusal::{Failure, Limit, PathFault, Refusal};
 pub use stat::Stat;
 pub use status::{Health, MemberStatus, Role, Status};
+#[cfg(feature = "server")]
+pub(crate) use {
+    path::{segments, split},
+    v1::Frozen,
+};

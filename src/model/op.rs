@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Acl, Error, Path, Stat, Zxid};
+use super::{Acl, Path, Refusal, Stat, Zxid};
 
 /// A node's value. ZooKeeper's clients tell null (`None`) from empty, so both are kept.
 pub type Data = Option<Bytes>;
@@ -42,7 +42,7 @@ pub enum Op {
     },
     /// A step that was found malformed. It fails the transaction at this position, so that an
     /// earlier step's failure still comes first.
-    Refuse(Error),
+    Refuse(#[serde(with = "super::v1")] Refusal),
 }
 
 /// A new node.
@@ -58,17 +58,17 @@ pub struct Create {
     pub parents: bool,
 }
 
-/// What, besides a delete, ends a node.
+/// When a node is deleted automatically.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lifetime {
-    /// Nothing.
+    /// Never.
     #[default]
     Persistent,
-    /// The end of the session that created it.
+    /// When the session that created it ends.
     Ephemeral,
-    /// Having no children, once it has had one.
+    /// When its last child has been deleted.
     Container,
-    /// Having no children and not being set for this long.
+    /// When it has no children and has not been set for this long.
     Ttl { ms: u64 },
 }
 
@@ -78,7 +78,7 @@ pub enum Expect {
     Exists,
     Absent,
     Version(i32),
-    /// It is the node that this write created, and not a later one of the same name.
+    /// The node was created at this zxid, and is not a later one of the same name.
     Created(Zxid),
 }
 

@@ -4,7 +4,7 @@ use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::Error;
+use super::{Error, PathFault, Refusal};
 
 /// The absolute name of a node, such as `/locks/db`. Always valid, and cheap to clone.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -25,18 +25,24 @@ impl Path {
     }
 
     pub fn new(text: &str) -> Result<Path, Error> {
-        match (!is_plain(text)).then(|| fault(text)).flatten() {
-            None => Ok(Path(text.into())),
-            Some(reason) => {
-                let shown: String = text.chars().take(200).collect();
-                Err(Error::BadPath(format!("{shown:?} {reason}")))
-            }
-        }
+        Ok(Path::parse(text)?)
+    }
+
+    /// Like [`Path::new`], for a failure that may be logged or remembered.
+    pub(crate) fn parse(text: &str) -> Result<Path, Refusal> {
+        let Some(fault) = (!is_plain(text)).then(|| fault(text)).flatten() else {
+            return Ok(Path(text.into()));
+        };
+        Err(Refusal::BadPath { quoted: format!("{:?}", String::from_iter(text.chars().take(200))), fault })
     }
 
     /// `prefix` followed by a sequence number. The prefix alone need not be a path: `/queue/` is fine.
     pub fn numbered(prefix: &str, number: u32) -> Result<Path, Error> {
-        Path::new(&format!("{prefix}{number:0width$}", width = Path::SEQUENCE_DIGITS))
+        Ok(Path::parse_numbered(prefix, number)?)
+    }
+
+    pub(crate) fn parse_numbered(prefix: &str, number: u32) -> Result<Path, Refusal> {
+        Path::parse(&format!("{prefix}{number:0width$}", width = Path::SEQUENCE_DIGITS))
     }
 
     pub fn as_str(&self) -> &str {
@@ -49,7 +55,7 @@ impl Path {
 
     /// The last segment; empty for the root.
     pub fn name(&self) -> &str {
-        &self.0[self.0.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..]
+        split(&self.0).map_or("", |(_, name)| name)
     }
 
     pub fn parent(&self) -> Option<Path> {
@@ -69,10 +75,7 @@ impl Path {
 
     /// This path, its parent, and so on up to the root.
     pub fn lineage(&self) -> impl Iterator<Item = &str> {
-        std::iter::successors(Some(self.as_str()), |path| {
-            let slash = path.bytes().rposition(|byte| byte == b'/').filter(|_| path.len() > 1)?;
-            Some(&path[..slash.max(1)])
-        })
+        std::iter::successors(Some(self.as_str()), |path| Some(split(path)?.0))
     }
 
     /// Whether this is `top` or lies below it.
@@ -80,6 +83,12 @@ impl Path {
         let rest = self.0.strip_prefix(top.as_str());
         top.is_root() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
+}
+
+/// A valid path's parent and name, without allocating. The root has neither.
+pub(crate) fn split(path: &str) -> Option<(&str, &str)> {
+    let slash = path.bytes().rposition(|byte| byte == b'/').filter(|&slash| slash + 1 < path.len())?;
+    Some((&path[..slash.max(1)], &path[slash + 1..]))
 }
 
 /// [`Path::segments`], for the text of a valid path.
@@ -106,31 +115,28 @@ fn is_plain(text: &str) -> bool {
         && !pairs.fold(false, |odd, (&before, &byte)| odd | is_odd(before, byte))
 }
 
-fn fault(text: &str) -> Option<String> {
+fn fault(text: &str) -> Option<PathFault> {
     if text.len() > Path::MAX_BYTES {
-        return Some(format!("is longer than the limit of {} bytes", Path::MAX_BYTES));
+        return Some(PathFault::TooLong);
     }
     let Some(rest) = text.strip_prefix('/') else {
-        return Some("does not start with /".into());
+        return Some(PathFault::Relative);
     };
     if rest.is_empty() {
         return None;
     }
     for (depth, segment) in rest.as_bytes().split(|&byte| byte == b'/').enumerate() {
         match segment {
-            b"" => return Some("has an empty segment or ends with /".into()),
-            b"." | b".." => return Some("has a . or .. segment".into()),
-            _ if depth == Path::MAX_DEPTH => {
-                return Some(format!("is deeper than the limit of {depth} segments"));
-            }
+            b"" => return Some(PathFault::EmptySegment),
+            b"." | b".." => return Some(PathFault::DotSegment),
+            _ if depth == Path::MAX_DEPTH => return Some(PathFault::TooDeep),
             _ => {}
         }
     }
     // ZooKeeper tests UTF-16 units, so all that needs a surrogate pair is refused too.
     let forbidden =
         |c: &char| matches!(c, '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
-    let found = rest.chars().find(forbidden)?;
-    Some(format!("has the forbidden character U+{:04X}", u32::from(found)))
+    rest.chars().find(forbidden).map(|found| PathFault::Forbidden(found.into()))
 }
 
 impl FromStr for Path {

@@ -42,16 +42,16 @@ pub struct MemberStatus {
     /// Whether its vote counts. A participant has none until it has caught up.
     pub voting: bool,
     pub health: Health,
-    /// Whether its history has forked from this server's, as of when it last spoke.
+    /// Whether its history has forked from this server's, as of its latest message.
     pub forked: bool,
-    /// This and what follows is as of the last word from it, and `None` if it is down.
+    /// This field and those below come from its latest message, and are `None` if it is down.
     pub role: Option<Role>,
     pub last_zxid: Option<Zxid>,
     /// How many records its log is behind the leader's; across epochs, a lower bound.
     pub lag: Option<u64>,
     /// The release that it runs.
     pub version: Option<String>,
-    /// Whether it is short of space. While a voter is, every server refuses creates and sets.
+    /// Whether it is short of space. While any voter is short, every server refuses creates and sets.
     pub disk_is_low: bool,
 }
 

@@ -1,9 +1,9 @@
 //! Conversions of what describes nodes.
 
-use super::{unknown, wire};
+use super::wire;
 use crate::model::{
-    Acl, Entry, Error, Event, Expect, Grant, Identity, Lifetime, OpResult, Path, Perms, Quota, SessionId,
-    Stat, Zxid,
+    Acl, Entry, Error, Event, Expect, Grant, Identity, Lifetime, OpResult, Path, Perms, Quota, Refusal,
+    SessionId, Stat, Zxid,
 };
 
 impl From<Stat> for wire::Stat {
@@ -83,13 +83,13 @@ pub fn lifetime_to_wire(lifetime: Lifetime) -> (i32, u64) {
     }
 }
 
-pub fn lifetime_from_wire(lifetime: i32, ttl_ms: u64) -> Result<Lifetime, Error> {
-    match (wire::Lifetime::try_from(lifetime).map_err(|_| unknown("lifetime", lifetime))?, ttl_ms) {
+pub fn lifetime_from_wire(lifetime: i32, ttl_ms: u64) -> Result<Lifetime, Refusal> {
+    match (lifetime.try_into().map_err(|_| Refusal::UnknownLifetime(lifetime))?, ttl_ms) {
         (wire::Lifetime::Persistent, 0) => Ok(Lifetime::Persistent),
         (wire::Lifetime::Ephemeral, 0) => Ok(Lifetime::Ephemeral),
         (wire::Lifetime::Container, 0) => Ok(Lifetime::Container),
         (wire::Lifetime::Ttl, ms) => Ok(Lifetime::Ttl { ms }),
-        _ => Err(Error::BadRequest("`ttl_ms` needs the lifetime TTL".into())),
+        _ => Err(Refusal::TtlWithoutLifetime),
     }
 }
 

@@ -71,7 +71,7 @@ pub fn write(image: &Image, mut out: impl Write) -> io::Result<()> {
 /// Reads an image, and no further than its end. `input` needs no buffer.
 pub fn read(input: impl Read) -> Result<Image, Error> {
     let mut builder = Builder::default();
-    let (base, digest) = scan(input, |mut records| {
+    let (version, base, digest) = scan(input, |mut records| {
         while !records.is_empty() {
             let (record, rest) = postcard::take_from_bytes(records).map_err(invalid)?;
             builder.add(record).map_err(invalid)?;
@@ -80,7 +80,8 @@ pub fn read(input: impl Read) -> Result<Image, Error> {
         Ok(())
     })?;
     let state = builder.finish().map_err(invalid)?;
-    if state.digest() != digest {
+    // The digest of version 1 leaves out the retry windows.
+    if digest != if version == 1 { state.digest_without_retries() } else { state.digest() } {
         return Err(invalid("the state does not match its digest"));
     }
     Ok(Image { base, state })
@@ -88,32 +89,34 @@ pub fn read(input: impl Read) -> Result<Image, Error> {
 
 /// Checks that a snapshot is whole, without the time and memory that building its state takes.
 pub fn verify(input: impl Read) -> Result<Base, Error> {
-    scan(input, |_| Ok(())).map(|(base, _)| base)
+    scan(input, |_| Ok(())).map(|(_, base, _)| base)
 }
 
-/// Gives each block of encoded records to `visit`, and returns the base and the digest.
+/// Gives each block of encoded records to `visit`, and returns the version, the base and the digest.
 fn scan(
     mut input: impl Read,
     mut visit: impl FnMut(&[u8]) -> Result<(), Error>,
-) -> Result<(Base, u64), Error> {
+) -> Result<(u32, Base, u64), Error> {
     let mut magic = [0; MAGIC.len()];
     input.read_exact(&mut magic)?;
     if magic != MAGIC {
         return Err(Error::Foreign);
     }
     let mut buffer = Vec::new();
-    let base = match postcard::take_from_bytes(read_block(&mut input, 0, &mut buffer)?).map_err(invalid)? {
-        (VERSION, rest) => postcard::from_bytes(rest).map_err(invalid)?,
+    let (version, rest) =
+        postcard::take_from_bytes(read_block(&mut input, 0, &mut buffer)?).map_err(invalid)?;
+    let base = match version {
+        VERSION => postcard::from_bytes(rest).map_err(invalid)?,
         // Version 1 ends before the lineage, and a zero is an empty one.
-        (1, rest) => postcard::from_bytes(&[rest, &[0]].concat()).map_err(invalid)?,
-        (version, _) => return Err(Error::Version(version)),
+        1 => postcard::from_bytes(&[rest, &[0]].concat()).map_err(invalid)?,
+        _ => return Err(Error::Version(version)),
     };
     let mut index = 0;
     loop {
         index += 1;
         match postcard::take_from_bytes(read_block(&mut input, index, &mut buffer)?).map_err(invalid)? {
             (Block::Records, records) => visit(records)?,
-            (Block::End { digest }, _) => return Ok((base, digest)),
+            (Block::End { digest }, _) => return Ok((version, base, digest)),
         }
     }
 }

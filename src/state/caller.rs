@@ -5,8 +5,11 @@ use std::{collections::BTreeSet, net::IpAddr, slice};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_ACL_ENTRIES, limits::Implied};
-use crate::model::{Acl, Error, Grant, Identity, Path, Perms};
+use super::{
+    MAX_ACL_ENTRIES,
+    limits::{ImpliedBytes, check_limit},
+};
+use crate::model::{Acl, Grant, Identity, Limit, Path, Perms, Refusal};
 
 /// What a server has established about a client. It travels with each write, so that every
 /// replica checks ACLs against the same facts. It holds no password.
@@ -30,8 +33,8 @@ impl Caller {
     }
 
     /// Like [`Caller::may`], with an error that names the node whose ACL it is.
-    pub(super) fn require(&self, perms: Perms, acl: &Acl, path: &str) -> Result<(), Error> {
-        if self.may(perms, acl) { Ok(()) } else { Err(Error::NoAuth(Path::new(path)?)) }
+    pub(super) fn require(&self, perms: Perms, acl: &Acl, path: &str) -> Result<(), Refusal> {
+        if self.may(perms, acl) { Ok(()) } else { Err(Refusal::NoAuth(Path::parse(path)?)) }
     }
 
     fn is(&self, identity: &Identity) -> bool {
@@ -47,7 +50,7 @@ impl Caller {
 
     /// The ACL to store when this caller asks for `acl`: valid, with `auth` replaced by the caller's
     /// logins, and each entry once, in its first place.
-    pub(super) fn resolve(&self, acl: &Acl, implied: &mut Implied) -> Result<Acl, Error> {
+    pub(super) fn resolve(&self, acl: &Acl, implied: &mut ImpliedBytes) -> Result<Acl, Refusal> {
         if acl.is_open() {
             return Ok(Acl::default());
         }
@@ -55,38 +58,33 @@ impl Caller {
         for grant in acl.grants() {
             for identity in self.expand(&grant.identity)? {
                 if grant.identity == Identity::Auth {
-                    implied.add(Implied::GRANT_BYTES + identity.parts().1.len())?;
+                    implied.add(ImpliedBytes::GRANT_BYTES + identity.parts().1.len())?;
                 }
                 if seen.insert((identity, grant.perms)) {
                     grants.push(Grant { identity: identity.clone(), perms: grant.perms });
                 }
             }
-            if grants.len() > MAX_ACL_ENTRIES {
-                return Err(Error::over_limit("the number of entries in the ACL", MAX_ACL_ENTRIES));
-            }
+            check_limit(Limit::AclEntries, grants.len(), MAX_ACL_ENTRIES)?;
         }
         if grants.is_empty() {
-            return Err(Error::InvalidAcl("it has no entries".into()));
+            return Err(Refusal::EmptyAcl);
         }
         Ok(Acl::new(grants))
     }
 
     /// The identities that an entry for `identity` stands for.
-    fn expand<'a>(&'a self, identity: &'a Identity) -> Result<&'a [Identity], Error> {
-        let fault = match identity {
-            Identity::Auth if self.logins.is_empty() => "the auth scheme needs the caller to log in first",
-            Identity::Auth => return Ok(&self.logins),
+    fn expand<'a>(&'a self, identity: &'a Identity) -> Result<&'a [Identity], Refusal> {
+        match identity {
+            Identity::Auth if self.logins.is_empty() => Err(Refusal::AuthWithoutLogin),
+            Identity::Auth => Ok(&self.logins),
             Identity::Digest(id) if id.trim_end_matches(':').split(':').count() != 2 => {
-                "a digest id has the form user:base64(sha1(user:password))"
+                Err(Refusal::BadDigestId)
             }
-            Identity::Ip(id) if network(id).is_none() => "an ip id is an address or a CIDR block",
-            Identity::Sasl(id) | Identity::X509(id) if id.is_empty() => "a sasl or x509 id cannot be empty",
-            Identity::Other { .. } => {
-                "each entry is world:anyone or has the scheme auth, digest, ip, sasl or x509"
-            }
-            _ => return Ok(slice::from_ref(identity)),
-        };
-        Err(Error::InvalidAcl(fault.into()))
+            Identity::Ip(id) if network(id).is_none() => Err(Refusal::BadIpId),
+            Identity::Sasl(id) | Identity::X509(id) if id.is_empty() => Err(Refusal::EmptyId),
+            Identity::Other { .. } => Err(Refusal::UnknownScheme),
+            _ => Ok(slice::from_ref(identity)),
+        }
     }
 
     /// `acl` as this caller may see it: password hashes are for those with admin permission.

@@ -12,6 +12,6 @@ pub struct Change {
     pub data: Data,
     pub stat: Stat,
     pub acl: Acl,
-    /// Decides who may learn that the parent's children changed. New data leaves it at the default.
+    /// Decides who may learn that the parent's children changed. It is unused if only data changed.
     pub parent_acl: Acl,
 }

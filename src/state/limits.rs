@@ -1,16 +1,16 @@
 //! The limits that `apply` enforces. They are constants, since every server must apply the same ones.
 
-use crate::model::Error;
+use crate::model::{Limit, Refusal};
 
 /// The most steps in a transaction, and the most reads in a multi-read.
 pub const MAX_STEPS: usize = 100_000;
 /// The most entries in an ACL, with `auth` expanded.
 pub const MAX_ACL_ENTRIES: usize = 1024;
-/// The most memory that one write may take for what it only implies: the entries that `auth` stands
-/// for, the parents that it creates, and the changes that it makes by deleting a subtree.
-/// So it also bounds the time that one write takes.
+/// The most memory that one write may take for work that its request does not spell out: the ACL entries
+/// that `auth` stands for, the parents that it creates, and the descendants that it deletes. This also
+/// bounds the time that one write takes.
 pub const MAX_IMPLIED_BYTES: usize = 256 << 20;
-/// The most ephemeral nodes that one session owns. It bounds the time that its end takes.
+/// The most ephemeral nodes that one session owns. It bounds the time that closing it takes.
 pub const MAX_EPHEMERALS: usize = 1_000_000;
 /// The longest time to live, which is ZooKeeper's: about 34 years.
 pub const MAX_TTL_MS: u64 = (1 << 40) - 1;
@@ -35,9 +35,9 @@ pub const SESSION_WINDOW_BYTES: usize = 16 << 20;
 /// A write's running total against [`MAX_IMPLIED_BYTES`]. Without it, a small request could exhaust
 /// the memory of every server.
 #[derive(Default)]
-pub(super) struct Implied(usize);
+pub(super) struct ImpliedBytes(usize);
 
-impl Implied {
+impl ImpliedBytes {
     /// Roughly what an ACL entry takes besides its id.
     pub const GRANT_BYTES: usize = 64;
     /// Roughly what a new parent takes besides its path.
@@ -45,12 +45,12 @@ impl Implied {
     /// Roughly what the change for a deleted node takes besides its path.
     pub const DESCENDANT_BYTES: usize = 128;
 
-    pub fn add(&mut self, bytes: usize) -> Result<(), Error> {
+    pub fn add(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.0 += bytes;
-        if self.0 > MAX_IMPLIED_BYTES {
-            let what = "the size in bytes of the parents, descendants and ACL entries that the write implies";
-            return Err(Error::over_limit(what, MAX_IMPLIED_BYTES));
-        }
-        Ok(())
+        check_limit(Limit::ImpliedBytes, self.0, MAX_IMPLIED_BYTES)
     }
+}
+
+pub(super) fn check_limit(what: Limit, amount: usize, limit: usize) -> Result<(), Refusal> {
+    if amount > limit { Err(Refusal::OverLimit(what, limit as u64)) } else { Ok(()) }
 }

@@ -1,4 +1,4 @@
-//! The replicated state: the tree of nodes, client sessions, and the memory of retried writes.
+//! The replicated state: the tree of nodes, client sessions, and the results kept for retries.
 //!
 //! The log holds requests, not their effects. Every server gives each committed [`Txn`] to
 //! [`State::apply`], which decides whether it succeeds from the state and the request alone, and so
@@ -6,12 +6,13 @@
 //!
 //! All of the state is copy-on-write. A clone costs a few reference counts and never changes, which
 //! gives snapshots that pause nothing, listings that hold no lock, and the rollback of a transaction.
-//! The counts are triomphe's, which unlike std's can be found unshared without a locked instruction.
+//! We use triomphe's `Arc` because, unlike std's, it can tell that it is unshared without a locked
+//! instruction.
 //!
 //! | To see | Read |
 //! |---|---|
 //! | What becomes of a write | `apply`, then `ops` for the checks and `writer` for the effects |
-//! | How nodes are held | `tree`, `node`, `cell` |
+//! | How nodes are held | `tree`, `node`, `packed` |
 //! | Who may do what | `caller`, `quota`, `limits` |
 //! | Who is next for a lock | `ticket` |
 //! | Why nothing applies twice | `origin` between servers, `retry` for clients |
@@ -19,13 +20,13 @@
 
 mod apply;
 mod caller;
-mod cell;
 mod change;
 mod limits;
 mod name;
 mod node;
 mod ops;
 mod origin;
+mod packed;
 mod quota;
 mod read;
 mod retry;
@@ -43,7 +44,7 @@ use std::fmt;
 pub use caller::Caller;
 pub use change::Change;
 pub use limits::*;
-pub use node::{NodeRecord, Stamps, Tenure};
+pub use node::{NodeKind, NodeRecord, StoredStat};
 pub use read::{Answer, Read};
 pub use session::Session;
 pub use snapshot::{BadSnapshot, Builder, Record};
@@ -108,19 +109,25 @@ impl State {
 
     /// Takes constant time.
     pub fn summary(&self) -> Summary {
-        let usage = self.tree.root().usage();
+        let usage = self.tree.root.usage();
         Summary {
             nodes: usage.nodes,
             data_bytes: usage.bytes,
             sessions: self.sessions.count(),
-            ephemerals: self.tree.ephemerals(),
+            ephemerals: self.tree.index.ephemerals,
         }
     }
 
-    /// A hash of every node and session, the same for equal states however they were reached. It is
-    /// a running sum, so it takes constant time.
+    /// A hash of every node, session and remembered result, the same for equal states however they
+    /// were reached. It is a running sum, so it takes constant time.
     pub fn digest(&self) -> u64 {
-        self.tree.digest().wrapping_add(self.sessions.digest())
+        let windows = self.requests.digest.wrapping_add(self.sessions.windows_digest);
+        self.digest_without_retries().wrapping_add(windows)
+    }
+
+    /// The part of the digest that covers nodes and sessions. A write that fails leaves it as it was.
+    pub fn digest_without_retries(&self) -> u64 {
+        self.tree.index.digest.wrapping_add(self.sessions.digest)
     }
 }
 

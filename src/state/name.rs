@@ -15,11 +15,11 @@ pub(super) enum Name {
     Long(Box<str>),
 }
 
-/// A name to look for.
+/// A borrowed name, for looking up a child without allocating.
 #[derive(Clone, Copy)]
-pub(super) struct Probe<'a> {
+pub(super) struct NameRef<'a> {
     text: &'a [u8],
-    /// If it is short.
+    /// The padded name as integers, if it is short enough to be inline.
     words: Option<[u64; 3]>,
 }
 
@@ -29,7 +29,7 @@ fn pad(text: &[u8]) -> Option<[u8; INLINE_BYTES]> {
     Some(padded)
 }
 
-/// The last overlaps the second, which changes no comparison.
+/// The third word overlaps the second by two bytes. That is harmless: it is compared only if they were equal.
 fn words(padded: &[u8; INLINE_BYTES]) -> [u64; 3] {
     [0, 8, INLINE_BYTES - 8].map(|at| u64::from_be_bytes(padded[at..at + 8].try_into().expect("eight bytes")))
 }
@@ -57,13 +57,13 @@ impl Name {
     }
 }
 
-impl<'a> Probe<'a> {
-    pub fn new(text: &'a str) -> Probe<'a> {
-        Probe { text: text.as_bytes(), words: pad(text.as_bytes()).as_ref().map(words) }
+impl<'a> NameRef<'a> {
+    pub fn new(text: &'a str) -> NameRef<'a> {
+        NameRef { text: text.as_bytes(), words: pad(text.as_bytes()).as_ref().map(words) }
     }
 }
 
-impl Comparable<Name> for Probe<'_> {
+impl Comparable<Name> for NameRef<'_> {
     #[inline]
     fn compare(&self, name: &Name) -> Ordering {
         match (self.words, name) {
@@ -76,7 +76,7 @@ impl Comparable<Name> for Probe<'_> {
     }
 }
 
-impl Equivalent<Name> for Probe<'_> {
+impl Equivalent<Name> for NameRef<'_> {
     fn equivalent(&self, name: &Name) -> bool {
         self.text == name.bytes()
     }
@@ -86,7 +86,7 @@ impl Ord for Name {
     #[inline]
     fn cmp(&self, other: &Name) -> Ordering {
         let words = if let Name::Short { padded, .. } = self { Some(words(padded)) } else { None };
-        Probe { text: self.bytes(), words }.compare(other)
+        NameRef { text: self.bytes(), words }.compare(other)
     }
 }
 
@@ -96,7 +96,7 @@ impl PartialOrd for Name {
     }
 }
 
-const _: () = assert!(size_of::<Name>() == 24, "a million nodes pay for every byte");
+const _: () = assert!(size_of::<Name>() == 24, "every node has one, so it must stay small");
 
 #[cfg(test)]
 mod tests {
@@ -114,7 +114,7 @@ mod tests {
             let (a, b) = (text(), text());
             assert_eq!(Name::new(&a).as_str(), a);
             assert_eq!(Name::new(&a).cmp(&Name::new(&b)), a.cmp(&b), "{a:?} {b:?}");
-            assert_eq!(Probe::new(&a).compare(&Name::new(&b)), a.cmp(&b), "{a:?} {b:?}");
+            assert_eq!(NameRef::new(&a).compare(&Name::new(&b)), a.cmp(&b), "{a:?} {b:?}");
         }
     }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
-    cell::Cell,
-    name::{Name, Probe},
+    name::{Name, NameRef},
+    packed::Packed,
 };
 use crate::model::{Acl, Data, Lifetime, Path, SessionId, Stat, Zxid};
 
@@ -18,16 +18,16 @@ pub struct NodeRecord {
     pub path: Path,
     pub data: Data,
     pub acl: Acl,
-    pub tenure: Tenure,
-    pub stamps: Stamps,
+    pub kind: NodeKind,
+    pub stored: StoredStat,
     pub pzxid: Zxid,
     /// How many children it has ever had, which is also its next sequence number.
     pub children_created: u64,
 }
 
-/// The fields of a [`Stat`] that record the writes to the node itself.
+/// The fields of a [`Stat`] that record the writes to the node itself. The rest are derived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamps {
+pub struct StoredStat {
     pub czxid: Zxid,
     pub mzxid: Zxid,
     pub ctime_ms: i64,
@@ -38,7 +38,7 @@ pub struct Stamps {
 
 /// A [`Lifetime`] that knows which session an ephemeral node belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Tenure {
+pub enum NodeKind {
     Persistent,
     Ephemeral(SessionId),
     Container,
@@ -52,33 +52,33 @@ pub(super) struct Usage {
     pub bytes: u64,
 }
 
-/// It is cheap to clone, and a clone never changes with it.
+/// A node is cheap to clone, and editing it never changes its clones.
 #[derive(Clone, PartialEq)]
-pub(super) struct Node(Cell<Head>);
+pub(super) struct Node(Packed<Header>);
 
-/// All but the data. What few nodes need is boxed, to keep the rest small.
+/// Everything about a node except its data. Fields that few nodes need are boxed, to keep it small.
 #[derive(Clone, PartialEq)]
-struct Head {
-    /// `None` for those of [`PLAIN`], which most nodes have.
-    terms: Option<Box<Terms>>,
-    stamps: Stamps,
+struct Header {
+    /// `None` stands for [`PLAIN`]: most nodes are persistent and have the open ACL.
+    attributes: Option<Box<Attributes>>,
+    stored: StoredStat,
     /// A hash of the path, ACL and data, kept so that a change to the stat need not read them again.
-    fingerprint: u64,
+    content_hash: u64,
     /// `None` for a node that has never had a child, as most have not.
-    family: Option<Box<Family>>,
+    children: Option<Box<Children>>,
 }
 
 #[derive(Clone, PartialEq)]
-struct Terms {
+struct Attributes {
     acl: Acl,
-    tenure: Tenure,
+    kind: NodeKind,
 }
 
-static PLAIN: Terms = Terms { acl: Acl::OPEN, tenure: Tenure::Persistent };
+static PLAIN: Attributes = Attributes { acl: Acl::OPEN, kind: NodeKind::Persistent };
 
 #[derive(Clone, Default, PartialEq)]
-struct Family {
-    children: OrdMap<Name, Node>,
+struct Children {
+    by_name: OrdMap<Name, Node>,
     created: u64,
     pzxid: Zxid,
     /// The sum of the children's usage.
@@ -87,31 +87,31 @@ struct Family {
 
 impl NodeRecord {
     /// A node as it is when just created.
-    pub fn new(path: Path, data: Data, acl: Acl, tenure: Tenure, zxid: Zxid, time_ms: i64) -> NodeRecord {
-        let stamps = Stamps::at_creation(zxid, time_ms);
-        NodeRecord { path, data, acl, tenure, stamps, pzxid: zxid, children_created: 0 }
+    pub fn new(path: Path, data: Data, acl: Acl, kind: NodeKind, zxid: Zxid, time_ms: i64) -> NodeRecord {
+        let stored = StoredStat::at_creation(zxid, time_ms);
+        NodeRecord { path, data, acl, kind, stored, pzxid: zxid, children_created: 0 }
     }
 }
 
-impl Stamps {
-    pub fn at_creation(zxid: Zxid, time_ms: i64) -> Stamps {
-        Stamps { czxid: zxid, mzxid: zxid, ctime_ms: time_ms, mtime_ms: time_ms, version: 0, aversion: 0 }
+impl StoredStat {
+    pub fn at_creation(zxid: Zxid, time_ms: i64) -> StoredStat {
+        StoredStat { czxid: zxid, mzxid: zxid, ctime_ms: time_ms, mtime_ms: time_ms, version: 0, aversion: 0 }
     }
 }
 
-impl Tenure {
+impl NodeKind {
     pub fn lifetime(self) -> Lifetime {
         match self {
-            Tenure::Persistent => Lifetime::Persistent,
-            Tenure::Ephemeral(_) => Lifetime::Ephemeral,
-            Tenure::Container => Lifetime::Container,
-            Tenure::Ttl { ms } => Lifetime::Ttl { ms },
+            NodeKind::Persistent => Lifetime::Persistent,
+            NodeKind::Ephemeral(_) => Lifetime::Ephemeral,
+            NodeKind::Container => Lifetime::Container,
+            NodeKind::Ttl { ms } => Lifetime::Ttl { ms },
         }
     }
 
     pub fn owner(self) -> Option<SessionId> {
         match self {
-            Tenure::Ephemeral(owner) => Some(owner),
+            NodeKind::Ephemeral(owner) => Some(owner),
             _ => None,
         }
     }
@@ -133,8 +133,8 @@ impl Usage {
     }
 }
 
-impl Terms {
-    fn unless_plain(self) -> Option<Box<Terms>> {
+impl Attributes {
+    fn unless_plain(self) -> Option<Box<Attributes>> {
         (self != PLAIN).then(|| Box::new(self))
     }
 }
@@ -142,16 +142,16 @@ impl Terms {
 impl Node {
     /// The node that `record` describes, without its children.
     pub fn new(record: &NodeRecord) -> Node {
-        let &NodeRecord { tenure, stamps, pzxid, children_created: created, .. } = record;
-        let was_parent = created > 0 || pzxid != stamps.czxid;
+        let &NodeRecord { kind, stored, pzxid, children_created: created, .. } = record;
+        let was_parent = created > 0 || pzxid != stored.czxid;
         let data = record.data.as_deref();
-        let head = Head {
-            terms: Terms { acl: record.acl.clone(), tenure }.unless_plain(),
-            stamps,
-            fingerprint: fingerprint(record.path.as_str(), &record.acl, data),
-            family: was_parent.then(|| Box::new(Family { created, pzxid, ..Family::default() })),
+        let header = Header {
+            attributes: Attributes { acl: record.acl.clone(), kind }.unless_plain(),
+            stored,
+            content_hash: content_hash(record.path.as_str(), &record.acl, data),
+            children: was_parent.then(|| Box::new(Children { created, pzxid, ..Children::default() })),
         };
-        Node(Cell::new(head, data))
+        Node(Packed::new(header, data))
     }
 
     pub fn record(&self, path: Path) -> NodeRecord {
@@ -159,8 +159,8 @@ impl Node {
             path,
             data: self.data(),
             acl: self.acl().clone(),
-            tenure: self.tenure(),
-            stamps: *self.stamps(),
+            kind: self.kind(),
+            stored: *self.stored(),
             pzxid: self.pzxid(),
             children_created: self.children_created(),
         }
@@ -174,20 +174,20 @@ impl Node {
         self.0.bytes()
     }
 
-    pub fn stamps(&self) -> &Stamps {
-        &self.0.head().stamps
+    pub fn stored(&self) -> &StoredStat {
+        &self.0.header().stored
     }
 
     pub fn acl(&self) -> &Acl {
-        &self.terms().acl
+        &self.attributes().acl
     }
 
-    pub fn tenure(&self) -> Tenure {
-        self.terms().tenure
+    pub fn kind(&self) -> NodeKind {
+        self.attributes().kind
     }
 
     pub fn stat(&self) -> Stat {
-        let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = *self.stamps();
+        let StoredStat { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = *self.stored();
         let num_children = self.child_count() as u32;
         Stat {
             czxid,
@@ -196,49 +196,50 @@ impl Node {
             ctime_ms,
             mtime_ms,
             version,
-            // Every child ever created counts twice, unless it has yet to be deleted.
+            // Each create and each delete counts, and all children but the present ones were deleted.
             cversion: (self.children_created() as u32).wrapping_mul(2).wrapping_sub(num_children) as i32,
             aversion,
-            ephemeral_owner: self.tenure().owner(),
+            ephemeral_owner: self.kind().owner(),
             data_length: self.bytes().unwrap_or_default().len() as u32,
             num_children,
         }
     }
 
     pub fn pzxid(&self) -> Zxid {
-        self.family().map_or(self.stamps().czxid, |family| family.pzxid)
+        self.child_set().map_or(self.stored().czxid, |children| children.pzxid)
     }
 
     pub fn children_created(&self) -> u64 {
-        self.family().map_or(0, |family| family.created)
+        self.child_set().map_or(0, |children| children.created)
     }
 
     pub fn child_count(&self) -> usize {
-        self.family().map_or(0, |family| family.children.len())
+        self.child_set().map_or(0, |children| children.by_name.len())
     }
 
     pub fn child(&self, name: &str) -> Option<&Node> {
-        self.family()?.children.get(&Probe::new(name))
+        self.child_set()?.by_name.get(&NameRef::new(name))
     }
 
     /// The children in order of name, starting at `from`.
     pub fn children<'a>(&'a self, from: Bound<&str>) -> impl Iterator<Item = (&'a str, &'a Node)> + use<'a> {
-        let range =
-            self.family().map(|family| family.children.range((from.map(Probe::new), Bound::Unbounded)));
+        let range = self
+            .child_set()
+            .map(|children| children.by_name.range((from.map(NameRef::new), Bound::Unbounded)));
         range.into_iter().flatten().map(|(name, node)| (name.as_str(), node))
     }
 
     /// The size of this node and all below it.
     pub fn usage(&self) -> Usage {
-        let below = self.family().map(|family| family.below).unwrap_or_default();
+        let below = self.child_set().map(|children| children.below).unwrap_or_default();
         below.plus(Usage::of(1, self.bytes()))
     }
 
     /// The time from which a sweep deletes it, if nothing changes.
     pub fn due_ms(&self) -> Option<i64> {
-        let due = match self.tenure() {
-            Tenure::Container if self.children_created() > 0 => i64::MIN,
-            Tenure::Ttl { ms } => self.stamps().mtime_ms.saturating_add_unsigned(ms).saturating_add(1),
+        let due = match self.kind() {
+            NodeKind::Container if self.children_created() > 0 => i64::MIN,
+            NodeKind::Ttl { ms } => self.stored().mtime_ms.saturating_add_unsigned(ms).saturating_add(1),
             _ => return None,
         };
         (self.child_count() == 0).then_some(due)
@@ -246,24 +247,24 @@ impl Node {
 
     /// This node's term in the state's digest.
     pub fn digest(&self) -> u64 {
-        self.digest_with(self.0.head().fingerprint)
+        self.digest_with(self.0.header().content_hash)
     }
 
-    /// The same, from its path, ACL and data as they are now.
+    /// The same, without trusting the cached hash of its path, ACL and data.
     pub fn fresh_digest(&self, path: &str) -> u64 {
-        self.digest_with(fingerprint(path, self.acl(), self.bytes()))
+        self.digest_with(content_hash(path, self.acl(), self.bytes()))
     }
 
-    fn digest_with(&self, fingerprint: u64) -> u64 {
-        let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = *self.stamps();
-        let (kind, detail) = match self.tenure() {
-            Tenure::Persistent => (0, 0),
-            Tenure::Ephemeral(owner) => (1, owner.0),
-            Tenure::Container => (2, 0),
-            Tenure::Ttl { ms } => (3, ms),
+    fn digest_with(&self, content_hash: u64) -> u64 {
+        let StoredStat { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = *self.stored();
+        let (kind, detail) = match self.kind() {
+            NodeKind::Persistent => (0, 0),
+            NodeKind::Ephemeral(owner) => (1, owner.0),
+            NodeKind::Container => (2, 0),
+            NodeKind::Ttl { ms } => (3, ms),
         };
         let words = [
-            fingerprint,
+            content_hash,
             czxid.0,
             mzxid.0,
             self.pzxid().0,
@@ -279,52 +280,52 @@ impl Node {
     }
 
     pub fn replace_data(&mut self, path: &str, data: Option<&[u8]>) {
-        let fingerprint = fingerprint(path, self.acl(), data);
+        let content_hash = content_hash(path, self.acl(), data);
         self.0.replace(data);
-        self.0.edit(|head| head.fingerprint = fingerprint);
+        self.0.edit(|header| header.content_hash = content_hash);
     }
 
     pub fn replace_acl(&mut self, path: &str, acl: Acl) {
-        let fingerprint = fingerprint(path, &acl, self.bytes());
-        let terms = Terms { acl, tenure: self.tenure() }.unless_plain();
-        self.0.edit(|head| (head.fingerprint, head.terms) = (fingerprint, terms));
+        let content_hash = content_hash(path, &acl, self.bytes());
+        let attributes = Attributes { acl, kind: self.kind() }.unless_plain();
+        self.0.edit(|header| (header.content_hash, header.attributes) = (content_hash, attributes));
     }
 
-    pub fn stamp(&mut self, stamp: impl FnOnce(&mut Stamps)) {
-        self.0.edit(|head| stamp(&mut head.stamps));
+    pub fn edit_stored(&mut self, edit: impl FnOnce(&mut StoredStat)) {
+        self.0.edit(|header| edit(&mut header.stored));
     }
 
     /// Attaches a child without recording that as a write. Returns whether the name was free.
     pub fn attach(&mut self, name: &str, child: Node) -> bool {
-        self.edit_family(|family| {
-            family.below = family.below.plus(child.usage());
-            family.children.insert(Name::new(name), child).is_none()
+        self.edit_children(|children| {
+            children.below = children.below.plus(child.usage());
+            children.by_name.insert(Name::new(name), child).is_none()
         })
     }
 
     pub fn create_child(&mut self, name: &str, child: Node) {
-        self.edit_family(|family| {
-            family.pzxid = child.stamps().czxid;
-            family.created = family.created.saturating_add(1);
+        self.edit_children(|children| {
+            children.pzxid = child.stored().czxid;
+            children.created = children.created.saturating_add(1);
         });
         self.attach(name, child);
     }
 
     pub fn delete_child(&mut self, name: &str, zxid: Zxid) {
-        self.edit_family(|family| {
-            let child = family.children.remove(&Probe::new(name)).expect("the child was checked to exist");
-            family.below = family.below.replacing(child.usage(), Usage::default());
-            family.pzxid = zxid;
-            if family.children.is_empty() {
-                // An emptied map would keep room for sixteen.
-                family.children = OrdMap::new();
+        self.edit_children(|children| {
+            let child = children.by_name.remove(&NameRef::new(name)).expect("the child was checked to exist");
+            children.below = children.below.replacing(child.usage(), Usage::default());
+            children.pzxid = zxid;
+            if children.by_name.is_empty() {
+                // An emptied map would keep its allocation, which has room for sixteen children.
+                children.by_name = OrdMap::new();
             }
         });
     }
 
     pub fn raise_children_created(&mut self, count: u64) {
         if count > self.children_created() {
-            self.edit_family(|family| family.created = count);
+            self.edit_children(|children| children.created = count);
         }
     }
 
@@ -336,32 +337,35 @@ impl Node {
         edit: impl FnOnce(&mut Node) -> T,
     ) -> Option<T> {
         let Some(name) = names.next() else { return Some(edit(self)) };
-        self.0.edit(|head| {
-            let family = head.family.as_mut()?;
-            let child = family.children.get_mut(&Probe::new(name))?;
+        self.0.edit(|header| {
+            let children = header.children.as_mut()?;
+            let child = children.by_name.get_mut(&NameRef::new(name))?;
             let before = child.usage();
             let result = child.edit(names, edit);
-            family.below = family.below.replacing(before, child.usage());
+            children.below = children.below.replacing(before, child.usage());
             result
         })
     }
 
-    fn terms(&self) -> &Terms {
-        self.0.head().terms.as_deref().unwrap_or(&PLAIN)
+    fn attributes(&self) -> &Attributes {
+        self.0.header().attributes.as_deref().unwrap_or(&PLAIN)
     }
 
-    fn family(&self) -> Option<&Family> {
-        self.0.head().family.as_deref()
+    fn child_set(&self) -> Option<&Children> {
+        self.0.header().children.as_deref()
     }
 
-    fn edit_family<T>(&mut self, edit: impl FnOnce(&mut Family) -> T) -> T {
-        self.0.edit(|Head { family, stamps, .. }| {
-            edit(family.get_or_insert_with(|| Box::new(Family { pzxid: stamps.czxid, ..Family::default() })))
+    fn edit_children<T>(&mut self, edit: impl FnOnce(&mut Children) -> T) -> T {
+        self.0.edit(|Header { children, stored, .. }| {
+            edit(
+                children
+                    .get_or_insert_with(|| Box::new(Children { pzxid: stored.czxid, ..Children::default() })),
+            )
         })
     }
 }
 
-fn fingerprint(path: &str, acl: &Acl, data: Option<&[u8]>) -> u64 {
+fn content_hash(path: &str, acl: &Acl, data: Option<&[u8]>) -> u64 {
     let mut hash = xxh3_64(path.as_bytes());
     if !acl.is_open() {
         hash = xxh3_64_with_seed(&postcard::to_stdvec(acl).expect("an ACL encodes"), hash);
@@ -369,4 +373,4 @@ fn fingerprint(path: &str, acl: &Acl, data: Option<&[u8]>) -> u64 {
     data.map_or(hash, |data| xxh3_64_with_seed(data, hash))
 }
 
-const _: () = assert!(size_of::<Head>() <= 64, "a million nodes pay for every byte");
+const _: () = assert!(size_of::<Header>() <= 64, "every node has one, so it must stay small");

@@ -1,7 +1,8 @@
 //! Applies each forwarded write once, and in the order in which its server took it.
 //!
 //! After an election a server sends again every write that it has not seen applied, so the log can
-//! hold one twice, or a later one without an earlier. Only the next number from each is admitted.
+//! hold a write twice, or hold a later write without an earlier one. So each server numbers its writes,
+//! and only the one with the next number is applied.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use triomphe::Arc;
 use super::{Origin, State};
 use crate::model::ServerId;
 
-/// How many runs of each server's numbering are remembered.
+/// How many boots of each server are remembered. The numbering starts again at each boot.
 const BOOTS: usize = 4;
 
 /// For each server, the origin of the next write from each of its latest boots, oldest first.

@@ -8,22 +8,22 @@ use super::{
     QUOTA_NODE, SYSTEM_NODE,
     node::{Node, Usage},
     subtree::pre_order,
-    tree::{Tree, known},
+    tree::{Tree, valid_path},
 };
-use crate::model::{Error, Path, Quota};
+use crate::model::{Path, Quota, Refusal};
 
 pub(super) const LIMITS: &str = "zookeeper_limits";
 pub(super) const STATS: &str = "zookeeper_stats";
 
 /// The node that holds the limits and stats of `path`, if that can have a quota.
-pub(super) fn directory(path: &Path) -> Result<Path, Error> {
+pub(super) fn directory(path: &Path) -> Result<Path, Refusal> {
     if path.is_root()
         || is_system(path.as_str())
         || path.segments().any(|name| [LIMITS, STATS].contains(&name))
     {
-        return Err(Error::BadRequest(format!("{path} is reserved, and cannot have a quota")));
+        return Err(Refusal::NoQuotaAllowed(path.clone()));
     }
-    Path::new(&format!("{QUOTA_NODE}{path}"))
+    Path::parse(&format!("{QUOTA_NODE}{path}"))
 }
 
 /// The hard limits on the subtree at `path`.
@@ -43,12 +43,12 @@ pub(super) fn limits_text(quota: Quota) -> String {
     )
 }
 
-/// The subtrees that contain a path, each with its limits and what it holds.
-pub(super) struct Room(Vec<(String, Quota, Usage)>);
+/// The quotas that cover a path: for each, the top of its subtree, its limits and its present usage.
+pub(super) struct Quotas(Vec<(String, Quota, Usage)>);
 
-impl Room {
-    pub fn at(tree: &Tree, path: &Path) -> Room {
-        Room(
+impl Quotas {
+    pub fn at(tree: &Tree, path: &Path) -> Quotas {
+        Quotas(
             directories(tree, path)
                 .map(|(top, directory)| (top.into(), limits(directory), usage(tree, top)))
                 .collect(),
@@ -56,13 +56,13 @@ impl Room {
     }
 
     /// Refuses `growth` if that would take any of them past its limits.
-    pub fn check(&self, growth: Usage) -> Result<(), Error> {
+    pub fn check(&self, growth: Usage) -> Result<(), Refusal> {
         for (top, quota, before) in &self.0 {
             let after = before.plus(growth);
             let too_many = growth.nodes > 0 && quota.nodes.is_some_and(|limit| after.nodes > limit);
             let too_large = growth.bytes > 0 && quota.bytes.is_some_and(|limit| after.bytes > limit);
             if too_many || too_large {
-                return Err(Error::QuotaExceeded(known(top)));
+                return Err(Refusal::QuotaExceeded(valid_path(top)));
             }
         }
         Ok(())
@@ -85,7 +85,7 @@ pub(super) fn refresh(tree: &mut Tree, path: &Path) {
 
 /// Brings every stats node up to date.
 pub(super) fn refresh_all(tree: &mut Tree) {
-    for (path, _) in pre_order(known(QUOTA_NODE), tree.permanent(QUOTA_NODE).clone()) {
+    for (path, _) in pre_order(valid_path(QUOTA_NODE), tree.permanent(QUOTA_NODE).clone()) {
         rewrite(tree, path.as_str());
     }
 }
@@ -97,7 +97,7 @@ fn rewrite(tree: &mut Tree, path: &str) {
     }
 }
 
-/// `path` and those of its ancestors that are mirrored under the quota node, each with its mirror.
+/// Those of `path` and its ancestors that have a directory under the quota node, each with that directory.
 fn directories<'a>(tree: &'a Tree, path: &'a Path) -> impl Iterator<Item = (&'a str, &'a Node)> {
     let (mut end, mut mirror) = (0, tree.quotas().filter(|_| !is_system(path.as_str())));
     let mut names = path.segments();

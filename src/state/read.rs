@@ -1,11 +1,11 @@
-//! Questions put to the state, and their answers.
+//! Reads of the state, and their answers.
 
 use std::{cell::OnceCell, collections::BTreeMap, ops::Bound};
 
 use triomphe::Arc;
 
 use super::{Caller, MAX_STEPS, State, Subtree, quota, tree};
-use crate::model::{Acl, Data, Error, Path, Perms, Quota, SessionId, Stat};
+use crate::model::{Acl, Data, Error, Path, Perms, Quota, SessionId, Stat, split};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Read {
@@ -30,7 +30,7 @@ pub enum Answer {
     Data(Data, Stat),
     Stat(Stat),
     Acl(Acl, Stat),
-    /// An unchanging view that cost nothing to take. The work of walking it falls on whoever asked.
+    /// An immutable view, which is cheap to take. The caller does the work of walking it.
     Subtree(Subtree),
     /// A subtree's limits, and how much it holds.
     Quota {
@@ -48,7 +48,7 @@ impl State {
         self.answer(caller, &OnceCell::new(), session, read)
     }
 
-    /// All the subtrees of one answer have one `shared` copy of the caller, whose logins can be long.
+    /// A caller's logins can be long, so all the subtrees in one answer use one `shared` copy of it.
     fn answer(
         &self,
         caller: &Caller,
@@ -104,7 +104,7 @@ impl State {
     /// The head of the queue that `ticket` is or was in. A lock's ticket queues with those of every
     /// recipe, and any other with the siblings that are named like it but for the sequence number.
     pub fn first_ticket(&self, ticket: &Path) -> Option<(Path, Stat)> {
-        let (parent, name) = tree::split(ticket.as_str())?;
+        let (parent, name) = split(ticket.as_str())?;
         let prefix = tree::unnumbered(name)?;
         if prefix == Path::TICKET_PREFIX {
             return self.lock_holder(&ticket.parent()?);

@@ -1,4 +1,4 @@
-//! Remembered results, which let a client repeat a write without its taking effect twice.
+//! The retry windows: remembered results, which let a client repeat a write without its taking effect twice.
 //!
 //! They are part of the replicated state, so a repeat gets the first result on any server and after
 //! any election or restart. Failures are remembered too: a write that was refused once must not
@@ -7,138 +7,181 @@
 use std::collections::VecDeque;
 
 use imbl::{OrdMap, Vector};
+use serde::Serialize;
 use triomphe::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Caller, Command, Outcome, REQUEST_WINDOW, REQUEST_WINDOW_BYTES, SESSION_WINDOW, SESSION_WINDOW_BYTES,
 };
-use crate::model::{Error, OpResult, SessionId};
+use crate::model::{Error, Failure, Frozen, OpResult, SessionId};
 
-/// What came of a write.
-pub(super) type Verdict = Result<Outcome, Error>;
+/// One result in a window.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Remembered {
+    /// The write's number in a session's window, and its fingerprint in the window of request ids.
+    pub key: u64,
+    pub result: Result<Outcome, Failure>,
+    /// Its term in the window's digest, kept so that eviction need not hash it again.
+    digest: u64,
+}
+
+impl Remembered {
+    /// In a session's window, the request id is empty.
+    fn new(request_id: &str, key: u64, result: Result<Outcome, Failure>) -> Remembered {
+        Remembered { digest: hash(&(request_id, key, &result)), key, result }
+    }
+
+    pub fn fresh_digest(&self, request_id: &str) -> u64 {
+        hash(&(request_id, self.key, &self.result))
+    }
+
+    /// Roughly the memory that it takes. This decides what is evicted, so it cannot use `size_of`, which
+    /// differs between builds, or the wording of a message.
+    fn bytes(&self) -> usize {
+        const STEP: usize = 128;
+        let step = |result: &OpResult| match result {
+            OpResult::Created { path, .. } => STEP + path.as_str().len(),
+            _ => STEP,
+        };
+        match &self.result {
+            Ok(Outcome::Op(result)) => step(result),
+            Ok(Outcome::Multi(results)) => STEP + results.iter().map(step).sum::<usize>(),
+            Ok(_) => STEP + with_encoded(&self.result, <[u8]>::len),
+            Err(Failure { step, refusal }) => {
+                STEP + usize::from(step.is_some()) + with_encoded(&(step, Frozen(refusal)), <[u8]>::len)
+            }
+        }
+    }
+}
 
 /// The results of the latest writes that had a request id.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct RequestWindow {
-    /// Each with the fingerprint of its request.
-    results: OrdMap<Arc<str>, Arc<(u64, Verdict)>>,
+    results: OrdMap<Arc<str>, Arc<Remembered>>,
     /// The same ids, oldest first.
     order: Vector<Arc<str>>,
     bytes: usize,
+    pub digest: u64,
 }
 
 impl RequestWindow {
-    /// The result of the first write under `id`, or a refusal if that was a different write.
-    pub fn recall(&self, id: &str, fingerprint: u64) -> Option<Verdict> {
-        let (first, verdict) = &**self.results.get(id)?;
-        Some(if *first == fingerprint { verdict.clone() } else { Err(Error::RequestIdReused) })
+    /// The result of the first write under `id`, if there was one. It is an error if that was a
+    /// different write.
+    pub fn recall(&self, id: &str, fingerprint: u64) -> Result<Option<&Remembered>, Error> {
+        match self.results.get(id) {
+            Some(first) if first.key != fingerprint => Err(Error::RequestIdReused),
+            first => Ok(first.map(|first| &**first)),
+        }
     }
 
-    /// Keeps the result under an id that is not in the window, and forgets the oldest to make room.
-    pub fn remember(&mut self, id: &str, fingerprint: u64, verdict: Verdict) {
-        let id = Arc::<str>::from(id);
-        self.bytes += id.len() + weight(&verdict);
-        self.results.insert(id.clone(), Arc::new((fingerprint, verdict)));
+    /// Keeps the result under an id that is not in the window, and evicts the oldest to make room.
+    pub fn remember(&mut self, id: &str, fingerprint: u64, result: Result<Outcome, Failure>) {
+        let (new, id) = (Remembered::new(id, fingerprint, result), Arc::<str>::from(id));
+        self.bytes += id.len() + new.bytes();
+        self.digest = self.digest.wrapping_add(new.digest);
+        self.results.insert(id.clone(), Arc::new(new));
         self.order.push_back(id);
         while self.order.len() > REQUEST_WINDOW || (self.bytes > REQUEST_WINDOW_BYTES && self.order.len() > 1)
         {
             let oldest = self.order.pop_front().and_then(|id| self.results.remove_with_key(&id));
-            let (id, result) = oldest.expect("every id in the order has a result");
-            self.bytes -= id.len() + weight(&result.1);
+            let (id, old) = oldest.expect("every id in the order has a result");
+            self.bytes -= id.len() + old.bytes();
+            self.digest = self.digest.wrapping_sub(old.digest);
         }
     }
 
-    /// Each id with its fingerprint and result, oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &(u64, Verdict))> {
+    /// Each id with its result, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Remembered)> {
         self.order.iter().map(|id| (&**id, &*self.results[id]))
     }
 }
 
 /// Tells one request from another. It leaves out what an honest repeat may change: the client's
 /// address, its connection, and the password that a server draws for a new session.
+///
+/// Fingerprints are stored in snapshots, so the bytes that are hashed can never change.
 pub(super) fn fingerprint(caller: &Caller, session: Option<SessionId>, command: &Command) -> u64 {
     let mut logins: Vec<_> = caller.logins.iter().collect();
     logins.sort();
-    let request = match command {
-        Command::OpenSession { timeout_ms, .. } => Err(timeout_ms),
-        other => Ok(other),
-    };
-    xxh3_64(&postcard::to_stdvec(&(logins, caller.is_super, session, request)).expect("a request encodes"))
+    let who = (logins, caller.is_super, session);
+    match command {
+        Command::OpenSession { timeout_ms, .. } => hash(&(who, 1_u8, timeout_ms)),
+        Command::Op(op) => hash(&(who, [0_u8, 0], Frozen(op))),
+        Command::Multi(ops) => hash(&(who, [0_u8, 1], Vec::from_iter(ops.iter().map(Frozen)))),
+        other => hash(&(who, 0_u8, other)),
+    }
 }
 
-/// The results of a session's numbered writes that its client may still lack.
+/// The results of a session's numbered writes that its client may not have received yet.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct SessionWindow {
-    /// No number up to this one is remembered, so none can be applied.
-    forgotten: u64,
+    /// The results up to this number are gone, so a write with such a number is refused.
+    pub forgotten: u64,
     /// The result of every write with a higher number, in order of number.
-    results: VecDeque<(u64, Verdict)>,
+    pub results: VecDeque<Remembered>,
     bytes: usize,
+    /// The sum of the results' digests.
+    sum: u64,
 }
 
 impl SessionWindow {
-    /// The result of the first write with this number, or a refusal if it is too late for one.
-    pub fn recall(&self, number: u64) -> Option<Verdict> {
+    /// The result of the first write with this number, if there was one. It is an error if the number
+    /// has no result and is too old to be applied.
+    pub fn recall(&self, number: u64) -> Result<Option<&Remembered>, Error> {
         if number <= self.forgotten {
-            return Some(Err(Error::RequestIdReused));
+            return Err(Error::RequestIdReused);
         }
-        match self.place(number) {
-            Ok(index) => Some(self.results[index].1.clone()),
-            Err(index) if index == self.results.len() => None,
-            // It was refused before it reached the log, and applying it now would break the order.
-            Err(_) => Some(Err(Error::BadRequest("a later write of this session has taken effect".into()))),
+        if self.results.back().is_none_or(|last| last.key < number) {
+            return Ok(None);
         }
+        // A missing number was refused before it reached the log. Applying it now would break the order.
+        let index = self.results.binary_search_by_key(&number, |kept| kept.key);
+        let late = |_| Error::BadRequest("a later write of this session has taken effect".into());
+        Ok(self.results.get(index.map_err(late)?))
     }
 
     /// Keeps the result of a write that [`SessionWindow::recall`] did not know.
-    pub fn remember(&mut self, number: u64, verdict: Verdict) {
-        self.bytes += weight(&verdict);
-        self.results.push_back((number, verdict));
+    pub fn remember(&mut self, number: u64, result: Result<Outcome, Failure>) {
+        let new = Remembered::new("", number, result);
+        self.bytes += new.bytes();
+        self.sum = self.sum.wrapping_add(new.digest);
+        self.results.push_back(new);
         while self.results.len() > SESSION_WINDOW
             || (self.bytes > SESSION_WINDOW_BYTES && self.results.len() > 1)
         {
-            self.forget_through(self.results[0].0);
+            self.forget_through(self.results[0].key);
         }
     }
 
     pub fn forget_through(&mut self, number: u64) {
         self.forgotten = self.forgotten.max(number);
-        while let Some((_, verdict)) = self.results.pop_front_if(|(kept, _)| *kept <= number) {
-            self.bytes -= weight(&verdict);
+        while let Some(old) = self.results.pop_front_if(|kept| kept.key <= number) {
+            self.bytes -= old.bytes();
+            self.sum = self.sum.wrapping_sub(old.digest);
         }
     }
 
-    pub fn forgotten(&self) -> u64 {
-        self.forgotten
+    /// This window's term in the state's digest.
+    pub fn digest(&self, id: SessionId) -> u64 {
+        xxh3_64([id.0, self.forgotten, self.sum].map(u64::to_le_bytes).as_flattened())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(u64, Verdict)> {
-        self.results.iter()
-    }
-
-    /// Where `number` is, or else where it belongs.
-    fn place(&self, number: u64) -> Result<usize, usize> {
-        match self.results.back() {
-            Some(&(last, _)) if number <= last => {
-                self.results.binary_search_by_key(&number, |(kept, _)| *kept)
-            }
-            _ => Err(self.results.len()),
-        }
+    /// The same, without trusting any cached hash.
+    pub fn fresh_digest(&self, id: SessionId) -> u64 {
+        let sum = self.results.iter().map(|kept| kept.fresh_digest("")).fold(0, u64::wrapping_add);
+        SessionWindow { forgotten: self.forgotten, sum, ..SessionWindow::default() }.digest(id)
     }
 }
 
-/// Roughly the memory that a result takes. It decides what is forgotten, so it cannot use `size_of`,
-/// which differs between builds.
-fn weight(verdict: &Verdict) -> usize {
-    const STEP: usize = 128;
-    let step = |result: &OpResult| match result {
-        OpResult::Created { path, .. } => STEP + path.as_str().len(),
-        _ => STEP,
-    };
-    match verdict {
-        Ok(Outcome::Op(result)) => step(result),
-        Ok(Outcome::Multi(results)) => STEP + results.iter().map(step).sum::<usize>(),
-        other => STEP + postcard::to_stdvec(other).expect("a result encodes").len(),
+fn hash(value: &impl Serialize) -> u64 {
+    with_encoded(value, xxh3_64)
+}
+
+/// Most values are short, and are encoded without an allocation.
+fn with_encoded<T>(value: &impl Serialize, take: impl FnOnce(&[u8]) -> T) -> T {
+    match postcard::to_slice(value, &mut [0; 256]) {
+        Ok(bytes) => take(bytes),
+        Err(_) => take(&postcard::to_stdvec(value).expect("requests and results encode")),
     }
 }

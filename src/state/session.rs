@@ -9,14 +9,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{Attachment, retry::SessionWindow};
 use crate::model::{Error, Password, Path, SessionId, Zxid};
 
-/// A live session. Whether it has been silent for too long is the leader's business, and not here.
+/// A live session. Its expiry time is not replicated: only the leader tracks that.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Session {
     pub password: Password,
     pub timeout_ms: u32,
     /// The zxid that opened it or last resumed it.
     pub generation: Zxid,
-    ephemerals: OrdSet<Path>,
+    pub(super) ephemerals: OrdSet<Path>,
     pub(super) window: Arc<SessionWindow>,
 }
 
@@ -28,10 +28,6 @@ impl Session {
     /// The nodes that it owns, in order.
     pub fn ephemerals(&self) -> impl Iterator<Item = &Path> {
         self.ephemerals.iter()
-    }
-
-    pub(super) fn ephemeral_count(&self) -> usize {
-        self.ephemerals.len()
     }
 
     /// Those of its nodes whose paths start with `prefix`.
@@ -50,7 +46,10 @@ impl Session {
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Sessions {
     live: OrdMap<SessionId, Session>,
-    digest: u64,
+    /// The sum of the sessions' digests.
+    pub digest: u64,
+    /// The sum of their retry windows' digests.
+    pub windows_digest: u64,
 }
 
 impl Sessions {
@@ -66,10 +65,6 @@ impl Sessions {
         self.live.len() as u64
     }
 
-    pub fn digest(&self) -> u64 {
-        self.digest
-    }
-
     /// The session that a write was sent on, if its connection still holds it.
     pub fn attached(&self, attachment: Attachment) -> Result<&Session, Error> {
         let session = self.get(attachment.id).ok_or(Error::SessionExpired)?;
@@ -82,17 +77,23 @@ impl Sessions {
     /// Adds a session under an id that is free.
     pub fn insert(&mut self, id: SessionId, session: Session) {
         self.digest = self.digest.wrapping_add(session.digest(id));
+        self.windows_digest = self.windows_digest.wrapping_add(session.window.digest(id));
         self.live.insert(id, session);
     }
 
     pub fn remove(&mut self, id: SessionId) -> Option<Session> {
         let session = self.live.remove(&id)?;
         self.digest = self.digest.wrapping_sub(session.digest(id));
+        self.windows_digest = self.windows_digest.wrapping_sub(session.window.digest(id));
         Some(session)
     }
 
-    pub fn window_mut(&mut self, id: SessionId) -> Option<&mut SessionWindow> {
-        self.live.get_mut(&id).map(|session| Arc::make_mut(&mut session.window))
+    /// Does nothing if the session has ended.
+    pub fn edit_window(&mut self, id: SessionId, edit: impl FnOnce(&mut SessionWindow)) {
+        let Some(Session { window, .. }) = self.live.get_mut(&id) else { return };
+        let others = self.windows_digest.wrapping_sub(window.digest(id));
+        edit(Arc::make_mut(window));
+        self.windows_digest = others.wrapping_add(window.digest(id));
     }
 
     pub fn ephemerals_mut(&mut self, id: SessionId) -> Option<&mut OrdSet<Path>> {

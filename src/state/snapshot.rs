@@ -10,12 +10,13 @@ use triomphe::Arc;
 
 use super::{
     Origin, Outcome, Session, State,
-    node::{Node, NodeRecord, Tenure},
+    node::{Node, NodeKind, NodeRecord},
     quota,
     subtree::pre_order,
-    tree::{self, Ledger, PERMANENT, Tree},
+    tree::{PERMANENT, Tree, TreeIndex},
+    writer::Writer,
 };
-use crate::model::{Acl, Error, Password, Path, Roster, SessionId, Zxid};
+use crate::model::{Acl, Failure, Password, Path, Roster, SessionId, Zxid, split};
 
 /// Roughly what a node costs in a snapshot, besides its path, ACL and data.
 const NODE_OVERHEAD_BYTES: u64 = 40;
@@ -29,7 +30,7 @@ pub enum Record {
         roster: Roster,
         version: Zxid,
     },
-    /// The write to admit next from one boot of one server. Older boots come first.
+    /// The next write that is expected from one boot of one server. Older boots come first.
     NextOrigin(Origin),
     Session {
         id: SessionId,
@@ -43,15 +44,15 @@ pub enum Record {
     SessionResult {
         session: SessionId,
         number: u64,
-        result: Result<Outcome, Error>,
+        result: Result<Outcome, Failure>,
     },
     /// The result of a write with a request id. Older ones come first.
     RequestResult {
         id: String,
         fingerprint: u64,
-        result: Result<Outcome, Error>,
+        result: Result<Outcome, Failure>,
     },
-    /// Each node comes after its parent, and each subtree in one piece.
+    /// Nodes come in pre-order: a node is followed by all of its descendants.
     Node(NodeRecord),
 }
 
@@ -64,18 +65,18 @@ impl State {
     /// About how large a snapshot of it is.
     pub fn snapshot_bytes(&self) -> u64 {
         let summary = self.summary();
-        summary.data_bytes + self.tree.label_bytes() + summary.nodes * NODE_OVERHEAD_BYTES
+        summary.data_bytes + self.tree.index.path_and_acl_bytes + summary.nodes * NODE_OVERHEAD_BYTES
     }
 
     /// All of the state, in the order that a [`Builder`] needs.
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let roster = Record::Roster { roster: self.roster().clone(), version: self.roster_version };
-        let requests = self.requests.iter().map(|(id, (fingerprint, result))| Record::RequestResult {
+        let requests = self.requests.iter().map(|(id, kept)| Record::RequestResult {
             id: id.into(),
-            fingerprint: *fingerprint,
-            result: result.clone(),
+            fingerprint: kept.key,
+            result: kept.result.clone(),
         });
-        let nodes = pre_order(Path::root(), self.tree.root().clone());
+        let nodes = pre_order(Path::root(), self.tree.root.clone());
         iter::once(roster)
             .chain(self.origins.iter().map(Record::NextOrigin))
             .chain(self.sessions().flat_map(|(id, session)| session_records(id, session)))
@@ -83,12 +84,13 @@ impl State {
             .chain(nodes.map(|(path, node)| Record::Node(node.record(path))))
     }
 
-    /// Whether the digest, which is a running sum of cached hashes, still fits the values themselves.
+    /// Hashes everything again and compares that with the digest, which is a running sum of cached hashes.
     pub fn matches_its_digest(&self) -> bool {
-        let nodes = pre_order(Path::root(), self.tree.root().clone());
+        let nodes = pre_order(Path::root(), self.tree.root.clone());
         let nodes = nodes.map(|(path, node)| node.fresh_digest(path.as_str()));
-        let sessions = self.sessions().map(|(id, session)| session.digest(id));
-        nodes.chain(sessions).fold(0, u64::wrapping_add) == self.digest()
+        let sessions = self.sessions().flat_map(|(id, it)| [it.digest(id), it.window.fresh_digest(id)]);
+        let requests = self.requests.iter().map(|(id, kept)| kept.fresh_digest(id));
+        nodes.chain(sessions).chain(requests).fold(0, u64::wrapping_add) == self.digest()
     }
 
     /// The state without what belonged to its clients and servers: sessions, ephemeral nodes, origins
@@ -96,39 +98,31 @@ impl State {
     pub fn without_sessions(mut self) -> State {
         for (_, session) in mem::take(&mut self.sessions).iter() {
             for path in session.ephemerals() {
-                // No write does this, so the parent keeps its pzxid.
+                // This delete is not a write and has no zxid, so the parent keeps its pzxid.
                 let pzxid = self.tree.parent(path).pzxid();
-                self.writer(pzxid, 0, &mut Vec::new()).remove(path.clone());
+                Writer::new(&mut self, pzxid, 0, &mut Vec::new()).remove(path.clone());
             }
         }
-        State {
-            tree: self.tree,
-            roster: self.roster,
-            roster_version: self.roster_version,
-            ..State::default()
-        }
+        State { origins: Default::default(), requests: Default::default(), ..self }
     }
 }
 
 fn session_records(id: SessionId, session: &Session) -> impl Iterator<Item = Record> {
     let &Session { password, timeout_ms, generation, ref window, .. } = session;
-    let results = window.iter().cloned().map(move |(number, result)| Record::SessionResult {
-        session: id,
-        number,
-        result,
-    });
-    iter::once(Record::Session { id, password, timeout_ms, generation, forgotten: window.forgotten() })
-        .chain(results)
+    let results = window.results.iter().cloned();
+    iter::once(Record::Session { id, password, timeout_ms, generation, forgotten: window.forgotten }).chain(
+        results.map(move |it| Record::SessionResult { session: id, number: it.key, result: it.result }),
+    )
 }
 
 /// Makes a state from its [`Record`]s, one at a time.
 #[derive(Default)]
 pub struct Builder {
-    /// All but the tree.
+    /// Everything but the tree, which `finish` puts in.
     state: State,
     /// The latest node and its ancestors, root first. Each joins its parent when its subtree is complete.
     open: Vec<(Path, Node)>,
-    ledger: Ledger,
+    index: TreeIndex,
     /// Every distinct ACL, so that nodes with equal ones share them.
     acls: BTreeSet<Acl>,
 }
@@ -144,20 +138,17 @@ impl Builder {
             Record::NextOrigin(origin) => state.origins.expect(origin),
             Record::Session { id, password, timeout_ms, generation, forgotten } => {
                 ensure(state.session(id).is_none(), || format!("session {id} appears twice"))?;
-                let mut session = Session::new(password, timeout_ms, generation);
-                Arc::make_mut(&mut session.window).forget_through(forgotten);
-                state.sessions.insert(id, session);
+                state.sessions.insert(id, Session::new(password, timeout_ms, generation));
+                state.sessions.edit_window(id, |window| window.forget_through(forgotten));
             }
             Record::SessionResult { session, number, result } => {
-                let window =
-                    state.sessions.window_mut(session).filter(|window| window.recall(number).is_none());
-                let stray = || BadSnapshot(format!("result {number} of session {session} is out of place"));
-                window.ok_or_else(stray)?.remember(number, result);
+                let is_next = state.session(session).is_some_and(|it| it.window.recall(number) == Ok(None));
+                ensure(is_next, || format!("result {number} of session {session} is out of place"))?;
+                state.sessions.edit_window(session, |window| window.remember(number, result));
             }
             Record::RequestResult { id, fingerprint, result } => {
-                ensure(state.requests.recall(&id, fingerprint).is_none(), || {
-                    "a request id appears twice".into()
-                })?;
+                let is_new = state.requests.recall(&id, fingerprint) == Ok(None);
+                ensure(is_new, || "a request id appears twice".into())?;
                 state.requests.remember(&id, fingerprint, result);
             }
             Record::Node(record) => self.add_node(record)?,
@@ -168,10 +159,10 @@ impl Builder {
     pub fn finish(mut self) -> Result<State, BadSnapshot> {
         self.close_down_to(1)?;
         let (_, root) = self.open.pop().ok_or_else(|| BadSnapshot("there are no nodes".into()))?;
-        self.ledger.enter("/", &root);
-        let mut tree = Tree::new(root, self.ledger);
+        self.index.add("/", &root);
+        let mut tree = Tree { root, index: self.index };
         for path in PERMANENT {
-            let is_sound = tree.get(path).is_some_and(|node| node.tenure() == Tenure::Persistent);
+            let is_sound = tree.get(path).is_some_and(|node| node.kind() == NodeKind::Persistent);
             ensure(is_sound, || format!("the system node {path} is missing or not persistent"))?;
         }
         quota::refresh_all(&mut tree);
@@ -184,18 +175,18 @@ impl Builder {
             None => drop(self.acls.insert(record.acl.clone())),
         }
         let path = &record.path;
-        match tree::split(path.as_str()) {
+        match split(path.as_str()) {
             None => ensure(self.open.is_empty(), || "the root appears twice".into())?,
             Some((parent, _)) => {
                 let place = self.open.iter().rposition(|(open, _)| open.as_str() == parent);
                 let place =
                     place.ok_or_else(|| BadSnapshot(format!("node {path} does not follow its parent")))?;
-                let may_have_children = self.open[place].1.tenure().owner().is_none();
+                let may_have_children = self.open[place].1.kind().owner().is_none();
                 ensure(may_have_children, || format!("node {path} has an ephemeral parent"))?;
                 self.close_down_to(place + 1)?;
             }
         }
-        if let Some(owner) = record.tenure.owner() {
+        if let Some(owner) = record.kind.owner() {
             let orphan =
                 || BadSnapshot(format!("node {path} belongs to session {owner}, which does not exist"));
             self.state.sessions.ephemerals_mut(owner).ok_or_else(orphan)?.insert(path.clone());
@@ -211,7 +202,7 @@ impl Builder {
             && let Some((path, node)) = self.open.pop()
             && let Some((_, parent)) = self.open.last_mut()
         {
-            self.ledger.enter(path.as_str(), &node);
+            self.index.add(path.as_str(), &node);
             ensure(parent.attach(path.name(), node), || format!("node {path} appears twice"))?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Unchanging views of a part of the tree, for listing it at leisure.
+//! Immutable views of a part of the tree, which can be listed while writes go on.
 
 use std::{collections::VecDeque, fmt, ops::Bound};
 
@@ -74,12 +74,12 @@ pub struct Walk {
 }
 
 impl Walk {
-    /// How many nodes a stretch looks at. One with a long ACL counts as several.
+    /// How many nodes one call of [`Walk::stretch`] looks at. A node with a long ACL counts as several.
     const STRETCH_NODES: usize = 10_000;
     const GRANTS_IN_A_NODE: usize = 8;
 
-    /// As many of the next entries as a bounded effort finds, which may be none. `next` alone has no
-    /// such bound, since it passes over any number of unreadable nodes.
+    /// The readable entries among the next [`Walk::STRETCH_NODES`] nodes, which may be none. Unlike `next`,
+    /// which passes over any number of unreadable nodes, this does a bounded amount of work.
     pub fn stretch(&mut self) -> impl Iterator<Item = Entry> {
         self.pause = None;
         let mut effort = 0;
@@ -96,7 +96,7 @@ impl Walk {
         })
     }
 
-    /// The node after which the last stretch ran out of effort, if it did.
+    /// The node at which the last call of [`Walk::stretch`] stopped, or `None` if it did not reach its bound.
     pub fn pause(&self) -> Option<&Path> {
         self.pause.as_ref()
     }
@@ -131,7 +131,7 @@ impl Walk {
             data: node.data(),
             stat: node.stat(),
             acl: self.caller.view(node.acl()),
-            lifetime: node.tenure().lifetime(),
+            lifetime: node.kind().lifetime(),
             next_sequence: node.children_created().min(SEQUENCE_END.into()) as u32,
         })
     }

@@ -1,7 +1,7 @@
-//! Which children of a lock's node stand in its queue.
+//! Recognises a lock's tickets: the sequential children by which clients queue for it.
 //!
 //! Every lock recipe for ZooKeeper queues by sequential nodes, and each names them in its own way.
-//! They are told by name, because a lock's node may also have numbered children that are not
+//! They are recognised by name, because a lock's node may also have numbered children that are not
 //! contenders, such as the jobs or the workers that the lock guards.
 
 use super::unnumbered;
@@ -21,7 +21,7 @@ fn is_distinctive(prefix: &str) -> bool {
         || ["__READ__", "__WRIT__", "__lock__", "__rlock__"].iter().any(|mark| prefix.ends_with(mark))
 }
 
-/// The names of ZooKeeper's own recipes, which a node of data could well have too.
+/// The names of ZooKeeper's own recipes. Ordinary nodes could have these too, so only ephemerals count.
 fn is_plain(prefix: &str) -> bool {
     let session = prefix.strip_prefix("x-").and_then(|rest| rest.strip_suffix('-'));
     session.is_some_and(|id| id.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit()))

@@ -1,16 +1,16 @@
-//! The tree of nodes, with the totals and the index that are derived from it.
+//! The tree of nodes, with the totals and indexes that are derived from it.
 //!
-//! The editing methods check no rule: they assume that the caller has found the edit possible.
+//! The editing methods check no rules. Their callers must first make sure that the edit is possible.
 
 use bytes::Bytes;
 use imbl::OrdSet;
 
 use super::{
     Caller,
-    node::{Node, NodeRecord, Tenure},
+    node::{Node, NodeKind, NodeRecord},
     ticket_number,
 };
-use crate::model::{Acl, Error, Grant, Identity, Path, Perms, Zxid, segments};
+use crate::model::{Acl, Grant, Identity, Path, Perms, Refusal, Zxid, segments, split};
 
 /// The parent of the other system nodes, under the name that ZooKeeper's clients expect.
 pub const SYSTEM_NODE: &str = "/zookeeper";
@@ -23,33 +23,34 @@ pub(super) const PERMANENT: [&str; 4] = ["/", SYSTEM_NODE, CONFIG_NODE, QUOTA_NO
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Tree {
-    root: Node,
-    ledger: Ledger,
+    pub root: Node,
+    pub index: TreeIndex,
 }
 
-/// What is derived from all the nodes. Each is entered once, and withdrawn before it changes or goes.
+/// Totals and indexes over all the nodes. A node must be removed from it before the node changes, and
+/// added again afterwards.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Ledger {
-    digest: u64,
-    ephemerals: u64,
-    /// The sum of [`label_bytes`].
-    label_bytes: u64,
+pub(super) struct TreeIndex {
+    pub digest: u64,
+    pub ephemerals: u64,
+    /// The sum of [`path_and_acl_bytes`].
+    pub path_and_acl_bytes: u64,
     /// The container and TTL nodes that have no children, by the time at which each is due.
     due: OrdSet<(i64, Path)>,
-    /// The tickets of every recipe, by lock and then by number. In the tree they are in order of name,
-    /// where finding the first would take a pass over all of the lock's children.
+    /// Every lock's tickets, by lock and then by sequence number. The tree orders children by name, so
+    /// finding the holder there would take a pass over all of the lock's children.
     tickets: OrdSet<(Path, u64, Path)>,
     /// Whether the quota node has children, which every write would otherwise have to look up.
     has_quotas: bool,
 }
 
-impl Ledger {
-    pub fn enter(&mut self, path: &str, node: &Node) {
+impl TreeIndex {
+    pub fn add(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_add(node.digest());
-        self.label_bytes += label_bytes(path, node);
-        self.ephemerals += u64::from(node.tenure().owner().is_some());
+        self.path_and_acl_bytes += path_and_acl_bytes(path, node);
+        self.ephemerals += u64::from(node.kind().owner().is_some());
         if let Some(due_ms) = node.due_ms() {
-            self.due.insert((due_ms, known(path)));
+            self.due.insert((due_ms, valid_path(path)));
         }
         if let Some(place) = place_in_queue(path, node) {
             self.tickets.insert(place);
@@ -59,12 +60,12 @@ impl Ledger {
         }
     }
 
-    fn withdraw(&mut self, path: &str, node: &Node) {
+    fn remove(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_sub(node.digest());
-        self.label_bytes -= label_bytes(path, node);
-        self.ephemerals -= u64::from(node.tenure().owner().is_some());
+        self.path_and_acl_bytes -= path_and_acl_bytes(path, node);
+        self.ephemerals -= u64::from(node.kind().owner().is_some());
         if let Some(due_ms) = node.due_ms() {
-            self.due.remove(&(due_ms, known(path)));
+            self.due.remove(&(due_ms, valid_path(path)));
         }
         if let Some(place) = place_in_queue(path, node) {
             self.tickets.remove(&place);
@@ -73,15 +74,15 @@ impl Ledger {
 }
 
 fn place_in_queue(path: &str, node: &Node) -> Option<(Path, u64, Path)> {
-    // Every write comes here, and this turns most of them away before the path is searched.
+    // This runs for every write. Most paths do not end in a number, and that is quick to see.
     unnumbered(path)?;
     let (lock, name) = split(path)?;
-    let number = ticket_number(name, node.tenure().owner().is_some())?;
-    Some((known(lock), number, known(path)))
+    let number = ticket_number(name, node.kind().owner().is_some())?;
+    Some((valid_path(lock), number, valid_path(path)))
 }
 
-/// About what a node's path and ACL take in a snapshot, where neither is shared.
-fn label_bytes(path: &str, node: &Node) -> u64 {
+/// Roughly the bytes that a node's path and ACL take in a snapshot, which stores both in full.
+fn path_and_acl_bytes(path: &str, node: &Node) -> u64 {
     const GRANT_BYTES: usize = 48;
     let grants = if node.acl().is_open() { 0 } else { node.acl().grants().len() };
     (path.len() + grants * GRANT_BYTES) as u64
@@ -89,43 +90,40 @@ fn label_bytes(path: &str, node: &Node) -> u64 {
 
 impl Default for Tree {
     fn default() -> Tree {
-        let mut ledger = Ledger::default();
+        let mut index = TreeIndex::default();
         let mut make = |path: &str, perms: Perms, children: Vec<(&str, Node)>| {
             let acl = Acl::new(vec![Grant { identity: Identity::Anyone, perms }]);
-            let record =
-                NodeRecord::new(known(path), Some(Bytes::new()), acl, Tenure::Persistent, Zxid::ZERO, 0);
+            let record = NodeRecord::new(
+                valid_path(path),
+                Some(Bytes::new()),
+                acl,
+                NodeKind::Persistent,
+                Zxid::ZERO,
+                0,
+            );
             let mut node = Node::new(&record);
             for (name, child) in children {
                 node.attach(name, child);
             }
-            ledger.enter(path, &node);
+            index.add(path, &node);
             node
         };
         let config = make(CONFIG_NODE, Perms::READ, vec![]);
         let quota = make(QUOTA_NODE, Perms::ALL, vec![]);
         let system = make(SYSTEM_NODE, Perms::ALL, vec![("config", config), ("quota", quota)]);
         let root = make("/", Perms::ALL, vec![("zookeeper", system)]);
-        Tree::new(root, ledger)
+        Tree { root, index }
     }
 }
 
 impl Tree {
-    /// `ledger` has an entry for `root` and for every node below it.
-    pub fn new(root: Node, ledger: Ledger) -> Tree {
-        Tree { root, ledger }
-    }
-
-    pub fn root(&self) -> &Node {
-        &self.root
-    }
-
     pub fn get(&self, path: &str) -> Option<&Node> {
         segments(path).try_fold(&self.root, |node, name| node.child(name))
     }
 
     /// The node at `path`, if it exists and grants `caller` any of `perms`.
-    pub fn permitted(&self, caller: &Caller, perms: Perms, path: &Path) -> Result<&Node, Error> {
-        let node = self.get(path.as_str()).ok_or_else(|| Error::NoNode(path.clone()))?;
+    pub fn permitted(&self, caller: &Caller, perms: Perms, path: &Path) -> Result<&Node, Refusal> {
+        let node = self.get(path.as_str()).ok_or_else(|| Refusal::NoNode(path.clone()))?;
         caller.require(perms, node.acl(), path.as_str())?;
         Ok(node)
     }
@@ -142,36 +140,24 @@ impl Tree {
 
     /// The quota node, unless it is childless.
     pub fn quotas(&self) -> Option<&Node> {
-        self.ledger.has_quotas.then(|| self.permanent(QUOTA_NODE))
-    }
-
-    pub fn digest(&self) -> u64 {
-        self.ledger.digest
-    }
-
-    pub fn label_bytes(&self) -> u64 {
-        self.ledger.label_bytes
-    }
-
-    pub fn ephemerals(&self) -> u64 {
-        self.ledger.ephemerals
+        self.index.has_quotas.then(|| self.permanent(QUOTA_NODE))
     }
 
     /// The nodes that a sweep at this time may delete, most overdue first.
     pub fn due(&self, time_ms: i64) -> impl Iterator<Item = &Path> {
-        self.ledger.due.iter().take_while(move |(due_ms, _)| *due_ms <= time_ms).map(|(_, path)| path)
+        self.index.due.iter().take_while(move |(due_ms, _)| *due_ms <= time_ms).map(|(_, path)| path)
     }
 
     /// The ticket with the lowest number below `lock`, whichever recipe made it.
     pub fn lock_holder(&self, lock: &Path) -> Option<&Path> {
-        let (found, _, ticket) = self.ledger.tickets.get_next(&(lock.clone(), 0, lock.clone()))?;
+        let (found, _, ticket) = self.index.tickets.get_next(&(lock.clone(), 0, lock.clone()))?;
         (found == lock).then_some(ticket)
     }
 
     /// Adds a node without children, and returns its parent's ACL.
     pub fn insert(&mut self, path: &Path, node: Node) -> Acl {
         let (parent, name) = split(path.as_str()).expect("the root is never created");
-        self.ledger.enter(path.as_str(), &node);
+        self.index.add(path.as_str(), &node);
         self.edit(parent, |parent| {
             parent.create_child(name, node);
             parent.acl().clone()
@@ -181,7 +167,7 @@ impl Tree {
     /// Removes `node`, which is at `path` and has no children, and returns its parent's ACL.
     pub fn remove(&mut self, path: &Path, node: &Node, zxid: Zxid) -> Acl {
         let (parent, name) = split(path.as_str()).expect("the root is never deleted");
-        self.ledger.withdraw(path.as_str(), node);
+        self.index.remove(path.as_str(), node);
         self.edit(parent, |parent| {
             parent.delete_child(name, zxid);
             parent.acl().clone()
@@ -194,18 +180,12 @@ impl Tree {
 
     pub fn edit_if_found<T>(&mut self, path: &str, edit: impl FnOnce(&mut Node) -> T) -> Option<T> {
         self.root.edit(segments(path), |node| {
-            self.ledger.withdraw(path, node);
+            self.index.remove(path, node);
             let result = edit(node);
-            self.ledger.enter(path, node);
+            self.index.add(path, node);
             result
         })
     }
-}
-
-/// A valid path's parent and name, without allocating. The root has neither.
-pub(super) fn split(path: &str) -> Option<(&str, &str)> {
-    let slash = path.bytes().rposition(|byte| byte == b'/').filter(|&slash| slash + 1 < path.len())?;
-    Some((&path[..slash.max(1)], &path[slash + 1..]))
 }
 
 /// What comes before the sequence number at the end of `text`, if there is one.
@@ -215,6 +195,6 @@ pub fn unnumbered(text: &str) -> Option<&str> {
 }
 
 /// The path of a node in the tree, which was validated on its way in.
-pub(super) fn known(path: &str) -> Path {
+pub(super) fn valid_path(path: &str) -> Path {
     Path::new(path).expect("the tree holds only valid paths")
 }

@@ -20,18 +20,19 @@ pub struct Txn {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub server: ServerId,
-    /// Differs for every run of the numbering.
+    /// Changes each time that the server starts its numbering again.
     pub boot: u64,
     /// Counts from 0 within a boot.
     pub number: u64,
 }
 
-/// A connection's hold on a session.
+/// The session that a write was sent on, and which of the session's connections sent it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
     pub id: SessionId,
-    /// The zxid that opened or resumed the session on this connection; a later resume voids it.
-    /// `None` for a call that showed the password and takes the session from nobody.
+    /// The zxid that opened or resumed the session on this connection; after a later resume, the
+    /// connection's writes fail. `None` for a single call that gave the session's password, which leaves
+    /// the session with the connection that has it.
     pub generation: Option<Zxid>,
 }
 
@@ -40,7 +41,7 @@ pub struct Attachment {
 pub enum RetryKey {
     /// Chosen by the client, and unique across the ensemble.
     RequestId(String),
-    /// Rises within a session, from 1. The client has the results of all through `answered`.
+    /// `number` counts a session's writes from 1. The client has every result up to `answered`.
     Sequence { number: u64, answered: u64 },
 }
 

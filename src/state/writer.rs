@@ -4,73 +4,47 @@
 //! quota stats and the list of changes always move together.
 
 use super::{
-    Change, MAX_SWEPT, State,
-    limits::Implied,
-    node::{Node, NodeRecord, Tenure},
+    Change, MAX_SWEPT, Outcome, State,
+    limits::ImpliedBytes,
+    node::{Node, NodeKind, NodeRecord},
     quota,
-    session::Sessions,
-    tree::Tree,
 };
-use crate::model::{Acl, Data, Error, EventKind, Path, SessionId, Stat, Zxid};
+use crate::model::{Acl, Data, EventKind, Path, Refusal, SessionId, Stat, Zxid};
 
 /// The state, open for the one write at `zxid`.
 pub(super) struct Writer<'a> {
-    pub tree: &'a mut Tree,
-    pub sessions: &'a mut Sessions,
-    pub implied: Implied,
-    zxid: Zxid,
+    pub state: &'a mut State,
+    pub implied: ImpliedBytes,
+    pub zxid: Zxid,
     time_ms: i64,
     changes: &'a mut Vec<Change>,
 }
 
-impl State {
-    pub(super) fn writer<'a>(
-        &'a mut self,
-        zxid: Zxid,
-        time_ms: i64,
-        changes: &'a mut Vec<Change>,
-    ) -> Writer<'a> {
-        Writer {
-            tree: &mut self.tree,
-            sessions: &mut self.sessions,
-            implied: Implied::default(),
-            zxid,
-            time_ms,
-            changes,
-        }
+impl<'a> Writer<'a> {
+    pub fn new(state: &'a mut State, zxid: Zxid, time_ms: i64, changes: &'a mut Vec<Change>) -> Writer<'a> {
+        Writer { state, implied: ImpliedBytes::default(), zxid, time_ms, changes }
     }
-}
 
-impl Writer<'_> {
     /// Runs `steps`, and leaves no trace of them if they fail.
-    pub fn atomically<T>(&mut self, steps: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
-        let (tree, sessions, changes) = (self.tree.clone(), self.sessions.clone(), self.changes.len());
+    pub fn atomically<T, E>(&mut self, steps: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let (saved, changes) = ((self.state.tree.clone(), self.state.sessions.clone()), self.changes.len());
         steps(self).inspect_err(|_| {
-            (*self.tree, *self.sessions) = (tree, sessions);
+            (self.state.tree, self.state.sessions) = saved;
             self.changes.truncate(changes);
         })
     }
 
     /// Creates a node whose parent exists and whose owner, if it has one, is live.
-    pub fn insert(&mut self, path: Path, data: Data, acl: Acl, tenure: Tenure) -> Stat {
+    pub fn insert(&mut self, path: Path, data: Data, acl: Acl, kind: NodeKind) -> Stat {
         let data = self.stored_data(&path, data);
-        let record = NodeRecord::new(path, data, acl, tenure, self.zxid, self.time_ms);
+        let record = NodeRecord::new(path, data, acl, kind, self.zxid, self.time_ms);
         let node = Node::new(&record);
         let (NodeRecord { path, data, acl, .. }, stat) = (record, node.stat());
-        let parent_acl = self.tree.insert(&path, node);
-        if let Some(owned) = tenure.owner().and_then(|owner| self.sessions.ephemerals_mut(owner)) {
+        let parent_acl = self.state.tree.insert(&path, node);
+        if let Some(owned) = kind.owner().and_then(|owner| self.state.sessions.ephemerals_mut(owner)) {
             owned.insert(path.clone());
         }
-        quota::refresh(self.tree, &path);
-        self.changes.push(Change {
-            zxid: self.zxid,
-            kind: EventKind::Created,
-            path,
-            data,
-            stat,
-            acl,
-            parent_acl,
-        });
+        self.publish(EventKind::Created, path, data, stat, acl, parent_acl);
         stat
     }
 
@@ -79,87 +53,75 @@ impl Writer<'_> {
         self.set_data_if(path, data, |_, _| Ok(())).expect("the node was checked to exist");
     }
 
-    /// Sets a node's data if it passes `check`. Finding the node is most of the cost of this, the
-    /// commonest write, so it is found only once.
+    /// Sets a node's data if it passes `check`. This is the commonest write, and most of its cost is
+    /// finding the node, so the check and the edit share one lookup.
     pub fn set_data_if(
         &mut self,
         path: Path,
         data: Data,
-        check: impl FnOnce(&Path, &Node) -> Result<(), Error>,
-    ) -> Result<Stat, Error> {
+        check: impl FnOnce(&Path, &Node) -> Result<(), Refusal>,
+    ) -> Result<Stat, Refusal> {
         let data = self.stored_data(&path, data);
-        let edited = self.tree.edit_if_found(path.as_str(), |node| {
+        let edited = self.state.tree.edit_if_found(path.as_str(), |node| {
             check(&path, node)?;
             node.replace_data(path.as_str(), data.as_deref());
-            node.stamp(|stamps| {
-                stamps.version = next_version(stamps.version);
-                (stamps.mzxid, stamps.mtime_ms) = (self.zxid, self.time_ms);
+            node.edit_stored(|stored| {
+                stored.version = next_version(stored.version);
+                (stored.mzxid, stored.mtime_ms) = (self.zxid, self.time_ms);
             });
             Ok((node.stat(), node.acl().clone()))
         });
-        let (stat, acl) = edited.unwrap_or_else(|| Err(Error::NoNode(path.clone())))?;
-        quota::refresh(self.tree, &path);
-        self.changes.push(Change {
-            zxid: self.zxid,
-            kind: EventKind::Changed,
-            path,
-            data,
-            stat,
-            acl,
-            parent_acl: Acl::default(),
-        });
+        let (stat, acl) = edited.unwrap_or_else(|| Err(Refusal::NoNode(path.clone())))?;
+        self.publish(EventKind::Changed, path, data, stat, acl, Acl::default());
         Ok(stat)
     }
 
     /// Sets the ACL of a node that exists. No watch reports this.
     pub fn set_acl(&mut self, path: &Path, acl: Acl) -> Stat {
-        self.tree.edit(path.as_str(), |node| {
+        self.state.tree.edit(path.as_str(), |node| {
             node.replace_acl(path.as_str(), acl);
-            node.stamp(|stamps| stamps.aversion = next_version(stamps.aversion));
+            node.edit_stored(|stored| stored.aversion = next_version(stored.aversion));
             node.stat()
         })
     }
 
     /// Deletes a node that exists and has no children.
     pub fn remove(&mut self, path: Path) {
-        let node = self.tree.get(path.as_str()).expect("the node was checked to exist").clone();
+        let node = self.state.tree.get(path.as_str()).expect("the node was checked to exist").clone();
         self.remove_found(path, &node);
     }
 
     /// Like [`Writer::remove`], for a caller that has just looked the node up.
     pub fn remove_found(&mut self, path: Path, node: &Node) {
-        let parent_acl = self.tree.remove(&path, node, self.zxid);
-        if let Some(owned) = node.tenure().owner().and_then(|owner| self.sessions.ephemerals_mut(owner)) {
+        let parent_acl = self.state.tree.remove(&path, node, self.zxid);
+        if let Some(owned) = node.kind().owner().and_then(|owner| self.state.sessions.ephemerals_mut(owner)) {
             owned.remove(&path);
         }
-        quota::refresh(self.tree, &path);
-        let (stat, acl) = (node.stat(), node.acl().clone());
-        self.changes.push(Change {
-            zxid: self.zxid,
-            kind: EventKind::Deleted,
-            path,
-            data: None,
-            stat,
-            acl,
-            parent_acl,
-        });
+        self.publish(EventKind::Deleted, path, None, node.stat(), node.acl().clone(), parent_acl);
     }
 
     /// Ends a session, and deletes the nodes that it owns at this moment.
-    pub fn end_session(&mut self, id: SessionId) -> Result<(), Error> {
-        let session = self.sessions.remove(id).ok_or(Error::SessionExpired)?;
+    pub fn end_session(&mut self, id: SessionId) -> Result<Outcome, Refusal> {
+        let session = self.state.sessions.remove(id).ok_or(Refusal::SessionExpired)?;
         session.ephemerals().for_each(|path| self.remove(path.clone()));
-        Ok(())
+        Ok(Outcome::SessionEnded(id))
     }
 
     /// Deletes container and TTL nodes that are due. A parent that this empties waits for the next sweep.
-    pub fn sweep(&mut self) {
-        let due: Vec<Path> = self.tree.due(self.time_ms).take(MAX_SWEPT).cloned().collect();
+    pub fn sweep(&mut self) -> Outcome {
+        let due: Vec<Path> = self.state.tree.due(self.time_ms).take(MAX_SWEPT).cloned().collect();
         due.into_iter().for_each(|path| self.remove(path));
+        Outcome::Done
+    }
+
+    /// Records a change for the watches, and updates the stats of the quotas that cover it.
+    fn publish(&mut self, kind: EventKind, path: Path, data: Data, stat: Stat, acl: Acl, parent_acl: Acl) {
+        quota::refresh(&mut self.state.tree, &path);
+        self.changes.push(Change { zxid: self.zxid, kind, path, data, stat, acl, parent_acl });
     }
 
     fn stored_data(&self, path: &Path, data: Data) -> Data {
-        quota::stats_text(self.tree, path.as_str()).map(Into::into).or(data)
+        quota::stats_text(&self.state.tree, path.as_str()).map(Into::into).or(data)
     }
 }
 

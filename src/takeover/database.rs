@@ -1,7 +1,7 @@
-//! ZooKeeper's data in its own terms, while the log is replayed over a snapshot.
+//! ZooKeeper's data as ZooKeeper holds it, while the log is replayed over a snapshot.
 //!
-//! The snapshot may already show any of the logged effects, so each is applied in a way that ends the
-//! same either way. A create replaces the node, since all that later happened to it is still to be
+//! The snapshot may already show any of the logged effects, so applying one must be idempotent.
+//! A create replaces the node, since all that later happened to it is still to be
 //! replayed. A parent's counters only rise. An effect on a missing node is dropped, since that node's
 //! delete is still to come. In between, the nodes need not form a tree, and so they are kept flat.
 
@@ -10,22 +10,17 @@ use std::collections::{BTreeMap, HashMap};
 use bytes::Bytes;
 use tracing::warn;
 
-use super::txn::{Effect, Txn};
+use super::txn::{CONTAINER_OWNER, Effect, TTL_OWNER, Txn};
 use crate::{
     model::{Acl, Data, Password, Path, SessionId, Zxid},
-    state::{Builder, CONFIG_NODE, MAX_TTL_MS, NodeRecord, Record, Stamps, State, Tenure},
+    state::{Builder, CONFIG_NODE, MAX_TTL_MS, NodeKind, NodeRecord, Record, State, StoredStat},
 };
-
-/// The owner that marks a container.
-pub(super) const CONTAINER_OWNER: u64 = 1 << 63;
-/// The owner that marks a TTL node, which has the time to live in its low 40 bits.
-pub(super) const TTL_OWNER: u64 = 0xff << 56;
 
 pub(super) struct Znode {
     pub data: Data,
-    /// `None` if it came into use after the snapshot's table was written, in which case the log has it.
+    /// `None` if the snapshot's table of ACLs was written before this ACL was first used. The log has it then.
     pub acl: Option<Acl>,
-    pub stamps: Stamps,
+    pub stored: StoredStat,
     pub children_created: u32,
     pub owner: u64,
     pub pzxid: Zxid,
@@ -37,7 +32,7 @@ pub(super) struct Database {
     /// Each with its timeout in milliseconds.
     sessions: BTreeMap<u64, i32>,
     nodes: HashMap<String, Znode>,
-    /// For each owner, its nodes, along with some paths that are no longer its own.
+    /// The paths that each owner has created. Some may since have been deleted or replaced.
     owned: HashMap<u64, Vec<String>>,
     /// What the log says that the digest of `nodes` is, if it says.
     expected_digest: Option<u64>,
@@ -63,10 +58,10 @@ impl Database {
         self.nodes.insert(path, node);
     }
 
-    /// The latest write of which any node shows a trace.
-    pub fn horizon(&self) -> Zxid {
+    /// The highest zxid in any node's stat.
+    pub fn highest_zxid(&self) -> Zxid {
         let nodes = self.nodes.iter().filter(|(path, _)| *path != CONFIG_NODE);
-        nodes.map(|(_, node)| node.stamps.mzxid.max(node.pzxid)).max().unwrap_or_default()
+        nodes.map(|(_, node)| node.stored.mzxid.max(node.pzxid)).max().unwrap_or_default()
     }
 
     pub fn apply(&mut self, txn: Txn) {
@@ -84,21 +79,21 @@ impl Database {
             Effect::Create { path, data, acl, owner, siblings_created } => {
                 let parent = self.touch_parent(&path)?;
                 parent.children_created = parent.children_created.max(siblings_created);
-                let stamps = Stamps::at_creation(zxid, time_ms);
+                let stored = StoredStat::at_creation(zxid, time_ms);
                 self.insert(
                     path,
-                    Znode { data, acl: Some(acl), stamps, children_created: 0, owner, pzxid: zxid },
+                    Znode { data, acl: Some(acl), stored, children_created: 0, owner, pzxid: zxid },
                 );
             }
             Effect::Delete { path } => self.delete(&path),
             Effect::SetData { path, data, version } => {
                 let node = self.nodes.get_mut(&path)?;
-                (node.data, node.stamps) =
-                    (data, Stamps { mzxid: zxid, mtime_ms: time_ms, version, ..node.stamps });
+                (node.data, node.stored) =
+                    (data, StoredStat { mzxid: zxid, mtime_ms: time_ms, version, ..node.stored });
             }
             Effect::SetAcl { path, acl, aversion } => {
                 let node = self.nodes.get_mut(&path)?;
-                (node.acl, node.stamps.aversion) = (Some(acl), aversion);
+                (node.acl, node.stored.aversion) = (Some(acl), aversion);
             }
             Effect::OpenSession { timeout_ms } => _ = self.sessions.insert(session, timeout_ms),
             Effect::CloseSession => {
@@ -142,7 +137,7 @@ impl Database {
     pub fn into_state(mut self) -> Result<State, String> {
         // Each member writes this node by itself, with its own clock. We publish our own roster there.
         if let Some(config) = self.nodes.get_mut(CONFIG_NODE) {
-            (config.data, config.stamps) = (Some(Bytes::new()), Stamps::default());
+            (config.data, config.stored) = (Some(Bytes::new()), StoredStat::default());
         }
         self.add_system_nodes();
         let mut builder = Builder::default();
@@ -164,21 +159,21 @@ impl Database {
         for (path, node) in nodes {
             let path = Path::new(&path).map_err(|error| error.to_string())?;
             let has_parent = path.parent().is_none_or(|parent| last.is_within(&parent));
-            let Some(tenure) = tenure(node.owner, &self.sessions).filter(|_| has_parent) else {
+            let Some(kind) = kind(node.owner, &self.sessions).filter(|_| has_parent) else {
                 warn!(%path, "leaving out a node whose session or parent is gone, as ZooKeeper would");
                 continue;
             };
             last = path.clone();
-            add(Record::Node(node.into_record(path, tenure)?))?;
+            add(Record::Node(node.into_record(path, kind)?))?;
         }
         builder.finish().map_err(|error| error.to_string())
     }
 
-    /// Adds those that are missing. ZooKeeper 3.4 has no config node.
+    /// Adds the system nodes that are missing. ZooKeeper 3.4 has no config node.
     fn add_system_nodes(&mut self) {
         for record in State::default().records() {
-            if let Record::Node(NodeRecord { path, data, acl, stamps, pzxid, .. }) = record {
-                let node = Znode { data, acl: Some(acl), stamps, children_created: 0, owner: 0, pzxid };
+            if let Record::Node(NodeRecord { path, data, acl, stored, pzxid, .. }) = record {
+                let node = Znode { data, acl: Some(acl), stored, children_created: 0, owner: 0, pzxid };
                 self.nodes.entry(path.to_string()).or_insert(node);
             }
         }
@@ -186,17 +181,17 @@ impl Database {
 }
 
 impl Znode {
-    fn into_record(self, path: Path, tenure: Tenure) -> Result<NodeRecord, String> {
-        let Znode { data, acl, stamps, children_created, pzxid, .. } = self;
+    fn into_record(self, path: Path, kind: NodeKind) -> Result<NodeRecord, String> {
+        let Znode { data, acl, stored, children_created, pzxid, .. } = self;
         let acl = acl.ok_or_else(|| format!("the ACL of {path} is in neither the snapshot nor the log"))?;
         // ZooKeeper reads an empty ACL as no restriction.
         let acl = if acl.grants().is_empty() { Acl::default() } else { acl };
-        Ok(NodeRecord { path, data, acl, tenure, stamps, pzxid, children_created: children_created.into() })
+        Ok(NodeRecord { path, data, acl, kind, stored, pzxid, children_created: children_created.into() })
     }
 
     /// This node's term in ZooKeeper's digest.
     fn digest(&self, path: &str) -> u32 {
-        let Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = self.stamps;
+        let StoredStat { czxid, mzxid, ctime_ms, mtime_ms, version, aversion } = self.stored;
         let mut crc = crc32fast::Hasher::new();
         crc.update(path.trim_end_matches('/').as_bytes());
         crc.update(self.data.as_deref().unwrap_or_default());
@@ -209,14 +204,14 @@ impl Znode {
 }
 
 /// What a node's owner field means, or `None` if it names a session that has ended.
-fn tenure(owner: u64, sessions: &BTreeMap<u64, i32>) -> Option<Tenure> {
+fn kind(owner: u64, sessions: &BTreeMap<u64, i32>) -> Option<NodeKind> {
     match (owner & !MAX_TTL_MS, owner & MAX_TTL_MS) {
-        (0, 0) => Some(Tenure::Persistent),
-        // The ids of sessions on servers 128 and 255 start as the marks below do.
-        _ if sessions.contains_key(&owner) => Some(Tenure::Ephemeral(SessionId(owner))),
-        (CONTAINER_OWNER, 0) => Some(Tenure::Container),
+        (0, 0) => Some(NodeKind::Persistent),
+        // Sessions come first, since their ids on servers 128 and 255 have the same top byte as the marks.
+        _ if sessions.contains_key(&owner) => Some(NodeKind::Ephemeral(SessionId(owner))),
+        (CONTAINER_OWNER, 0) => Some(NodeKind::Container),
         // Release 3.5.3 marked TTL nodes with the container's bit.
-        (TTL_OWNER | CONTAINER_OWNER, ms) => Some(Tenure::Ttl { ms }),
+        (TTL_OWNER | CONTAINER_OWNER, ms) => Some(NodeKind::Ttl { ms }),
         _ => None,
     }
 }

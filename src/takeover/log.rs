@@ -5,7 +5,7 @@
 
 use adler2::adler32_slice;
 
-use super::Damage;
+use super::error::Damage;
 use crate::jute::Reader;
 
 /// The magic number and the format version. A database id, which nothing uses, follows.
@@ -42,8 +42,8 @@ fn whole_record(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// Whether `tail` can be the start of a record that was never finished.
 ///
-/// A damaged length also makes a record seem to run past the end. That gives itself away by sound
-/// records further on or, if it is the last record, by its checksum being right for all that is left.
+/// A damaged length also makes a record seem to run past the end. It is told from a torn record by
+/// the valid records after it or, if it is the last one, by a checksum that matches the rest of the file.
 fn is_torn(tail: &[u8]) -> bool {
     let mut reader = Reader(tail);
     let (Ok(checksum), Ok(length)) = (reader.long(), reader.int()) else { return true };
@@ -56,7 +56,7 @@ fn is_torn(tail: &[u8]) -> bool {
 }
 
 fn without_padding(mut file: &[u8]) -> &[u8] {
-    // There are up to 64 MiB of it, so most goes a page at a time.
+    // There can be 64 MiB of zeros, so strip whole pages first.
     for zeros in [&[0; 4096][..], &[0]] {
         while let Some(shorter) = file.strip_suffix(zeros) {
             file = shorter;

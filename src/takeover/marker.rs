@@ -9,7 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Error, Files, if_present};
+use super::{
+    error::Error,
+    files::{Files, if_present},
+};
 use crate::model::Zxid;
 
 const MARKER: &str = "taken-over-by-zabra";

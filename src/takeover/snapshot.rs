@@ -1,8 +1,8 @@
 //! ZooKeeper's snapshot files.
 //!
 //! One holds a header, the sessions, a table of ACLs, and the nodes, which end at the path `/` (the
-//! root's own path is empty). Then comes a seal: the Adler-32 of all before it, and `/` again. Later
-//! releases append further sealed sections, which say nothing that the nodes do not.
+//! root's own path is empty). Then comes a trailer: the Adler-32 of all before it, and `/` again. Later
+//! releases append more sections, each with a trailer, which add nothing that we need.
 
 use std::{collections::HashMap, io, io::Read, path::Path};
 
@@ -10,14 +10,14 @@ use adler2::adler32_slice;
 use flate2::read::GzDecoder;
 
 use super::{
-    Damage,
     database::{Database, Znode},
+    error::Damage,
     txn,
 };
 use crate::{
     jute::{Malformed, Reader},
     model::{Acl, Zxid},
-    state::Stamps,
+    state::StoredStat,
 };
 
 /// The magic number and the format version.
@@ -38,16 +38,16 @@ pub(super) fn read(path: &Path, file: Vec<u8>, zxid: Zxid) -> Result<Option<Data
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
         bytes => bytes.map_err(|error| Damage(format!("it does not decompress ({error})")))?,
     };
-    let Some((sealed, checksum)) = bytes.strip_suffix(END).and_then(|bytes| bytes.split_last_chunk()) else {
+    let Some((checked, checksum)) = bytes.strip_suffix(END).and_then(|bytes| bytes.split_last_chunk()) else {
         return Ok(None);
     };
     let mut reader = Reader(&bytes);
     let database = parse(&mut reader, zxid);
-    if u64::from_be_bytes(*checksum) == u64::from(adler32_slice(sealed)) {
+    if u64::from_be_bytes(*checksum) == u64::from(adler32_slice(checked)) {
         return database.map(Some);
     }
-    let stops_before_seal = database.is_ok() && reader.0.is_empty();
-    if stops_before_seal { Ok(None) } else { Err(Damage("it fails its checksum".into())) }
+    let lacks_trailer = database.is_ok() && reader.0.is_empty();
+    if lacks_trailer { Ok(None) } else { Err(Damage("it fails its checksum".into())) }
 }
 
 fn parse(reader: &mut Reader, zxid: Zxid) -> Result<Database, Damage> {
@@ -73,8 +73,8 @@ fn node(reader: &mut Reader, acls: &HashMap<i64, Acl>) -> Result<Znode, Malforme
     let (data, acl) = (txn::data(reader)?, acls.get(&reader.long()?).cloned());
     let (czxid, mzxid, ctime_ms, mtime_ms) = (reader.zxid()?, reader.zxid()?, reader.long()?, reader.long()?);
     let (version, children_created, aversion) = (reader.int()?, reader.int()? as u32, reader.int()?);
-    let stamps = Stamps { czxid, mzxid, ctime_ms, mtime_ms, version, aversion };
-    Ok(Znode { data, acl, stamps, children_created, owner: reader.long()? as u64, pzxid: reader.zxid()? })
+    let stored = StoredStat { czxid, mzxid, ctime_ms, mtime_ms, version, aversion };
+    Ok(Znode { data, acl, stored, children_created, owner: reader.long()? as u64, pzxid: reader.zxid()? })
 }
 
 fn gunzip(file: &[u8]) -> io::Result<Vec<u8>> {

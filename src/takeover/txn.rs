@@ -2,14 +2,16 @@
 
 use bytes::Bytes;
 
-use super::{
-    Damage,
-    database::{CONTAINER_OWNER, TTL_OWNER},
-};
+use super::error::Damage;
 use crate::{
     jute::{Malformed, Reader},
     model::{Acl, Data, Zxid},
 };
+
+/// The owner that marks a container.
+pub(super) const CONTAINER_OWNER: u64 = 1 << 63;
+/// The owner that marks a TTL node, which has the time to live in its low 40 bits.
+pub(super) const TTL_OWNER: u64 = 0xff << 56;
 
 const CREATE: i32 = 1;
 const DELETE: i32 = 2;

@@ -38,8 +38,12 @@ fn step(state: &mut State, zxid: Zxid, time_ms: i64, txn: Txn) {
     if let Some(origin) = txn.origin {
         state.admit(origin);
     }
-    let (before, mut changes) = ((state.digest(), state.summary()), Vec::new());
+    let (before, mut changes) = ((state.digest_without_retries(), state.summary()), Vec::new());
     if let Err(error) = state.apply(zxid, time_ms, txn, &mut changes) {
-        assert_eq!(((state.digest(), state.summary()), changes), (before, vec![]), "after {error}");
+        assert_eq!(
+            ((state.digest_without_retries(), state.summary()), changes),
+            (before, vec![]),
+            "after {error}"
+        );
     }
 }

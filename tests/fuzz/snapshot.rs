@@ -12,7 +12,7 @@ use crate::{
 };
 
 const MAGIC: &[u8] = b"ZABRASNP";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const RECORDS_BLOCK: u8 = 0;
 const END_BLOCK: u8 = 1;
 
@@ -53,7 +53,8 @@ pub fn assert_round_trip(image: &Image) {
 fn file(input: &[u8]) -> Vec<u8> {
     let pieces: Vec<_> = pieces(input).collect();
     let (header, blocks) = pieces.split_first().unwrap();
-    let end = encoded((END_BLOCK, build(blocks).map_or(0, |state| state.digest())));
+    let digest = if header.starts_with(&[1]) { State::digest_without_retries } else { State::digest };
+    let end = encoded((END_BLOCK, build(blocks).as_ref().map_or(0, digest)));
     let blocks = blocks.iter().map(|records| [&[RECORDS_BLOCK], *records].concat());
     let bodies = [header.to_vec()].into_iter().chain(blocks).chain([end]);
     let mut file = MAGIC.to_vec();

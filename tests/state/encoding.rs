@@ -1,7 +1,8 @@
 //! Pins the bytes of all that is stored in logs and snapshots.
 //!
 //! The encoding goes by position, so moving a field or a variant would silently change what existing
-//! files mean. A line of `encoding.txt` may be added for a new variant, and none may ever change.
+//! files mean. A line of `encoding.txt` may be added for a new variant, and none may change without a
+//! migration. `refusals.rs` pins the refusals, as they are now and as 0.1.0 stored them.
 
 use std::fmt::Debug;
 
@@ -9,12 +10,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use zabra::{
     model::*,
     state::{
-        Attachment, Caller, Command, NodeRecord, Origin, Outcome, Record, RetryKey, RosterChange, Stamps,
-        Tenure, Txn,
+        Attachment, Caller, Command, NodeKind, NodeRecord, Origin, Outcome, Record, RetryKey, RosterChange,
+        StoredStat, Txn,
     },
 };
 
-use crate::world::{PASSWORD, World, acl, bytes, path};
+use crate::world::{PASSWORD, acl, bytes, path};
 
 /// One line for each value: its type, its variant and its bytes.
 fn lines<T: Debug + PartialEq + Serialize + DeserializeOwned>(values: impl IntoIterator<Item = T>) -> String {
@@ -57,8 +58,8 @@ fn requests() -> String {
         lines([caller("1.2.3.4")]),
         lines([retry, RetryKey::Sequence { number: 2, answered: 1 }]),
         lines([
-            Command::Op(Op::Refuse(Error::NoSession)),
-            Command::Multi(vec![Op::Refuse(Error::NoSession)]),
+            Command::Op(Op::Refuse(Refusal::NoSession)),
+            Command::Multi(vec![Op::Refuse(Refusal::NoSession)]),
             Command::OpenSession { password: PASSWORD, timeout_ms: 9 },
             Command::ResumeSession { id: ID, password: PASSWORD, timeout_ms: 9 },
             Command::CloseSession,
@@ -74,7 +75,7 @@ fn requests() -> String {
             Op::SetAcl { path: at.clone(), acl: Acl::default(), version },
             Op::Check { path: at.clone(), expect: Expect::Absent },
             Op::SetQuota { path: at, quota: Quota { nodes: Some(1), bytes: Some(2) } },
-            Op::Refuse(Error::NoSession),
+            Op::Refuse(Refusal::NoSession),
         ]),
         lines([Lifetime::Persistent, Lifetime::Ephemeral, Lifetime::Container, Lifetime::Ttl { ms: 9 }]),
         lines([Expect::Exists, Expect::Absent, Expect::Version(5), Expect::Created(Zxid(6))]),
@@ -88,7 +89,7 @@ fn requests() -> String {
 
 fn records() -> String {
     let (czxid, mzxid, pzxid, ctime_ms, mtime_ms) = (Zxid(1), Zxid(2), Zxid(3), 4, 5);
-    let stamps = Stamps { czxid, mzxid, ctime_ms, mtime_ms, version: 6, aversion: 7 };
+    let stored = StoredStat { czxid, mzxid, ctime_ms, mtime_ms, version: 6, aversion: 7 };
     let stat = Stat {
         czxid,
         mzxid,
@@ -101,25 +102,25 @@ fn records() -> String {
         ..Stat::default()
     };
     let stat = Stat { ephemeral_owner: Some(ID), data_length: 9, num_children: 10, ..stat };
-    let (at, acl, tenure) = (path("/p"), Acl::default(), Tenure::Container);
+    let (at, acl, kind) = (path("/p"), Acl::default(), NodeKind::Container);
     [
         lines([
             Record::Roster { roster: roster(), version: Zxid(7) },
             Record::NextOrigin(ORIGIN),
             Record::Session { id: ID, password: PASSWORD, timeout_ms: 9, generation: Zxid(4), forgotten: 5 },
             Record::SessionResult { session: ID, number: 6, result: Ok(Outcome::Done) },
-            Record::RequestResult { id: "r".into(), fingerprint: 7, result: Err(Error::NoSession) },
+            Record::RequestResult { id: "r".into(), fingerprint: 7, result: Err(Refusal::NoSession.into()) },
             Record::Node(NodeRecord {
                 path: at.clone(),
                 data: bytes("d"),
                 acl,
-                tenure,
-                stamps,
+                kind,
+                stored,
                 pzxid,
                 children_created: 8,
             }),
         ]),
-        lines([Tenure::Persistent, Tenure::Ephemeral(ID), Tenure::Container, Tenure::Ttl { ms: 9 }]),
+        lines([NodeKind::Persistent, NodeKind::Ephemeral(ID), NodeKind::Container, NodeKind::Ttl { ms: 9 }]),
         lines([
             Outcome::Op(OpResult::Done),
             Outcome::Multi(vec![OpResult::Done]),
@@ -138,40 +139,8 @@ fn records() -> String {
     .concat()
 }
 
-fn errors() -> String {
-    use Error::*;
-    let with_text =
-        [BadPath, BadRequest, InvalidAcl, AuthFailed, BadMembership, WouldLoseQuorum, Unavailable];
-    let with_path =
-        [NoNode, NoParent, NodeExists, NotEmpty, EphemeralParent, NoAuth, QuotaExceeded, NoWatcher];
-    [
-        lines(with_text.map(|error| error("t".into()))),
-        lines(with_path.map(|error| error(path("/p")))),
-        lines([NotSuperUser, NoSession, SessionExpired, SessionMoved, RequestIdReused]),
-        lines([TooSlow, DiskFull, ReadOnly, NoQuorum, OutcomeUnknown]),
-        lines([
-            BadVersion { path: path("/p"), expected: 1, actual: 2 },
-            OverLimit { what: "t".into(), limit: 1 },
-            HistoryGone { oldest: Zxid(1) },
-            Step { index: 1, cause: NoSession.into() },
-            ZxidNotReached { zxid: Zxid(2), last: Zxid(1) },
-        ]),
-    ]
-    .concat()
-}
-
 #[test]
 fn stored_types_keep_their_encoding() {
-    let actual = [requests(), records(), errors()].concat();
+    let actual = [requests(), records()].concat();
     assert!(actual == include_str!("encoding.txt"), "the encoding is now:\n{actual}");
-}
-
-#[test]
-fn steps_never_nest_and_so_cannot_overflow_the_stack() {
-    let step = Error::NoSession.at_step(1);
-    let encoded = postcard::to_stdvec(&step).unwrap();
-    let (opening, cause) = encoded.split_at(2);
-    let decode = |depth| postcard::from_bytes::<Error>(&[&opening.repeat(depth), cause].concat()).ok();
-    assert_eq!([1_000_000, 2, 1].map(decode), [None, None, Some(step.clone())]);
-    assert_eq!(World::default().refusal(Command::Multi(vec![Op::Refuse(step)])), Error::NoSession.at_step(0));
 }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use proptest::test_runner::{Config, RngSeed};
 use zabra::{
     model::{
-        Acl, Create, Error, Expect, Lifetime, Op, Password, Path, Perms, Quota, ServerId, SessionId, Zxid,
+        Acl, Create, Expect, Lifetime, Op, Password, Path, Perms, Quota, Refusal, ServerId, SessionId, Zxid,
     },
     state::{Attachment, Caller, Command, Origin, RetryKey, RosterChange, Txn},
 };
@@ -110,7 +110,9 @@ impl Generator {
                     Expect::Created(Zxid(1)),
                 ]),
             },
-            20 => self.pick(&[Op::Refuse(Error::DiskFull), Op::SetQuota { path, quota: Quota::default() }]),
+            20 => {
+                self.pick(&[Op::Refuse(Refusal::EmptyStep), Op::SetQuota { path, quota: Quota::default() }])
+            }
             _ => {
                 Op::SetQuota { path, quota: Quota { nodes: Some(self.number()), bytes: Some(self.number()) } }
             }

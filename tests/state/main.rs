@@ -11,6 +11,7 @@ mod nodes;
 mod properties;
 mod quotas;
 mod reference;
+mod refusals;
 mod retries;
 mod roster;
 mod snapshots;

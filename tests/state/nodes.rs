@@ -98,7 +98,7 @@ fn a_version_wraps_past_the_value_that_means_any() {
         let mut world = World::with(&["/a"]);
         let aged = world.state.records().map(|mut record| {
             if let Record::Node(node) = &mut record {
-                (node.stamps.version, node.stamps.aversion) = (from, from);
+                (node.stored.version, node.stored.aversion) = (from, from);
             }
             record
         });
@@ -151,7 +151,7 @@ fn a_check_tells_a_node_from_a_later_one_of_the_same_name() {
 fn a_failed_transaction_leaves_no_trace_and_names_its_first_failure() {
     let mut world = World::with(&["/q"]);
     world.open_session();
-    let malformed = Op::Refuse(Error::BadPath("x".into()));
+    let malformed = Op::Refuse(zabra::model::Refusal::EmptyStep);
     let steps = vec![sequential("/q/"), ephemeral("/e"), delete("/q"), malformed];
     let error = world.refusal(Command::Multi(steps));
     assert_eq!(error, Error::Step { index: 2, cause: Error::NotEmpty(path("/q")).into() });

@@ -82,15 +82,16 @@ proptest! {
             prop_assert_eq!(restarted.digest(), steady.digest());
             prop_assert_eq!(&restarted, &steady);
         }
+        prop_assert!(steady.matches_its_digest());
     }
 
     #[test]
     fn no_write_panics_or_leaves_the_totals_or_owners_wrong(seed: u64) {
         let (mut generator, mut state) = (Generator::wild(seed), State::default());
         for zxid in (1..400).map(Zxid) {
-            let digest = state.digest();
+            let digest = state.digest_without_retries();
             if let (_, Err(_), changes) = step(&mut state, zxid, generator.txn(zxid)) {
-                prop_assert_eq!((state.digest(), changes), (digest, vec![]));
+                prop_assert_eq!((state.digest_without_retries(), changes), (digest, vec![]));
             }
             let (nodes, summary) = (nodes(&state), state.summary());
             prop_assert_eq!(summary.nodes, nodes.len() as u64);

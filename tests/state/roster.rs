@@ -65,7 +65,7 @@ fn a_roster_that_could_not_run_is_refused() {
         (change(&[(2, "A:1")], &[], false), "peer address"),
         (change(&[(2, "b:0")], &[], false), "no peer port"),
     ] {
-        let message = change.applied_to(&current).unwrap_err().to_string();
+        let message = Error::from(change.applied_to(&current).unwrap_err()).to_string();
         assert!(message.contains(reason), "{message}");
     }
     assert_eq!(change(&[(2, "b:1")], &[], true).applied_to(&current), Ok(roster(&[(2, "b:1")])));

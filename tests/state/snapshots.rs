@@ -2,7 +2,7 @@
 
 use zabra::{
     model::{Password, Perms, SessionId, Zxid},
-    state::{Command, NodeRecord, Record, RetryKey, Summary, Tenure},
+    state::{Command, NodeKind, NodeRecord, Outcome, Record, RetryKey, Summary},
 };
 
 use crate::world::*;
@@ -48,13 +48,13 @@ fn the_digest_covers_every_field_of_nodes_and_sessions() {
         |node| node.path = path("/a/f"),
         |node| node.data = bytes("abd"),
         |node| node.acl = acl(&[("world:anyone", Perms::READ)]),
-        |node| node.tenure = Tenure::Container,
-        |node| node.stamps.czxid = Zxid(99),
-        |node| node.stamps.mzxid = Zxid(99),
-        |node| node.stamps.ctime_ms = 99,
-        |node| node.stamps.mtime_ms = 99,
-        |node| node.stamps.version = 99,
-        |node| node.stamps.aversion = 99,
+        |node| node.kind = NodeKind::Container,
+        |node| node.stored.czxid = Zxid(99),
+        |node| node.stored.mzxid = Zxid(99),
+        |node| node.stored.ctime_ms = 99,
+        |node| node.stored.mtime_ms = 99,
+        |node| node.stored.version = 99,
+        |node| node.stored.aversion = 99,
         |node| node.pzxid = Zxid(99),
         |node| node.children_created = 99,
     ];
@@ -73,6 +73,31 @@ fn the_digest_covers_every_field_of_nodes_and_sessions() {
             _ => {}
         });
         assert_ne!(digest, state.digest(), "field {field}");
+    }
+}
+
+#[test]
+fn the_digest_covers_every_field_of_the_retry_windows() {
+    let state = sample().state;
+    for field in 0..6 {
+        let mut records: Vec<_> = state.records().collect();
+        if field == 5 {
+            records.retain(|record| !matches!(record, Record::SessionResult { .. }));
+        }
+        let unedited = build(records.clone()).unwrap();
+        records.iter_mut().for_each(|record| match (record, field) {
+            (Record::RequestResult { id, .. }, 0) => *id = "s".into(),
+            (Record::RequestResult { fingerprint, .. }, 1) => *fingerprint = 99,
+            (Record::RequestResult { result, .. }, 2) => *result = Ok(Outcome::Done),
+            (Record::SessionResult { result, .. }, 3) => *result = Ok(Outcome::Done),
+            (Record::SessionResult { number, .. }, 4) => *number = 99,
+            (Record::Session { forgotten, .. }, 5) => *forgotten = 99,
+            _ => {}
+        });
+        let edited = build(records).unwrap();
+        assert_ne!(edited.digest(), unedited.digest(), "field {field}");
+        assert_eq!(edited.digest_without_retries(), state.digest_without_retries());
+        assert!(edited.matches_its_digest());
     }
 }
 
@@ -97,7 +122,7 @@ fn records_that_no_history_could_produce_are_refused() {
 
     let mut records = records;
     if let Some(Record::Node(parent)) = records.iter_mut().find(|record| is_node(record, "/a")) {
-        parent.tenure = Tenure::Ephemeral(SessionId(2));
+        parent.kind = NodeKind::Ephemeral(SessionId(2));
     }
     assert_eq!(build(records).unwrap_err(), "node /a/e has an ephemeral parent");
 }

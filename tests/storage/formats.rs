@@ -89,6 +89,14 @@ fn golden_batch() -> Batch {
 }
 
 #[test]
+fn the_digest_of_a_version_1_snapshot_is_checked() {
+    let mut blocks = bodies(&unhex(GOLDEN_SNAPSHOT)[8..]);
+    *blocks.last_mut().unwrap() = vec![1, 0];
+    let fault = snapshot::read(&snapshot_of(&blocks)[..]).unwrap_err().to_string();
+    assert!(fault.ends_with("does not match its digest"), "{fault}");
+}
+
+#[test]
 fn a_directory_of_golden_bytes_opens() {
     let recovered = golden_home(&unhex(GOLDEN_MANIFEST), &unhex(GOLDEN_RECORD)).recovered();
     assert_eq!((recovered.disk, recovered.cluster, recovered.accepted), (DiskId(9), Some(CLUSTER), Epoch(3)));

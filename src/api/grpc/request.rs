@@ -5,7 +5,7 @@ use crate::{
     api::login,
     config::Config,
     lock::unless_missing,
-    model::{Acl, Create, Error, Op, Path, Zxid},
+    model::{Acl, Create, Error, Op, Path, Refusal, Zxid},
     node::call::{self, ReadMode, TypedCall, retry_key},
     proto::{
         DEFAULT_SESSION_TIMEOUT_MS, SessionToken, acl_from_wire, acl_or_open_from_wire, acl_to_wire,
@@ -149,43 +149,45 @@ fn open_session(resumed: Option<SessionToken>, asked_ms: u32) -> Translation {
     })
 }
 
-fn step_op(config: &Config, step: wire::Step) -> Result<Op, Error> {
-    let (op, envelope) = op(config, step.kind.ok_or_else(|| Error::BadRequest("the step is empty".into()))?)?;
+fn step_op(config: &Config, step: wire::Step) -> Result<Op, Refusal> {
+    let (op, envelope) = op(config, step.kind.ok_or(Refusal::EmptyStep)?)?;
     if envelope != Envelope::default() {
-        return Err(Error::BadRequest(
-            "`request_id` and `session` go on the transaction, not on a step".into(),
-        ));
+        return Err(Refusal::EnvelopeOnStep);
     }
     Ok(op)
 }
 
-fn op(config: &Config, step: step::Kind) -> Result<(Op, Envelope), Error> {
+fn op(config: &Config, step: step::Kind) -> Result<(Op, Envelope), Refusal> {
     let vetted = |acl: Acl| login::vet_acl(config, &acl).map(|()| acl);
     let envelope = |request_id, session| Envelope { request_id, session };
     Ok(match step {
         step::Kind::Create(request) => {
             let wire::CreateRequest { sequential, parents, .. } = request;
-            let path = if sequential { Path::numbered(&request.path, 0)? } else { Path::new(&request.path)? };
+            let path = if sequential {
+                Path::parse_numbered(&request.path, 0)?
+            } else {
+                Path::parse(&request.path)?
+            };
             let acl = vetted(acl_or_open_from_wire(&request.acl))?;
             let lifetime = lifetime_from_wire(request.lifetime, request.ttl_ms)?;
             let create = Create { path, data: request.data, acl, lifetime, sequential, parents };
             (Op::Create(create), envelope(request.request_id, request.session))
         }
         step::Kind::Set(wire::SetRequest { path, data, version, request_id, session }) => {
-            (Op::Set { path: Path::new(&path)?, data, version }, envelope(request_id, session))
+            (Op::Set { path: Path::parse(&path)?, data, version }, envelope(request_id, session))
         }
         step::Kind::Delete(wire::DeleteRequest { path, recursive, version, request_id, session }) => {
-            (Op::Delete { path: Path::new(&path)?, version, recursive }, envelope(request_id, session))
+            (Op::Delete { path: Path::parse(&path)?, version, recursive }, envelope(request_id, session))
         }
         step::Kind::SetAcl(wire::SetAclRequest { path, acl, version, request_id, session }) => {
-            let (path, acl) = (Path::new(&path)?, vetted(acl_from_wire(&acl))?);
+            let (path, acl) = (Path::parse(&path)?, vetted(acl_from_wire(&acl))?);
             (Op::SetAcl { path, acl, version }, envelope(request_id, session))
         }
         step::Kind::SetQuota(wire::SetQuotaRequest { path, quota, request_id, session }) => {
-            (Op::SetQuota { path: Path::new(&path)?, quota: quota.into() }, envelope(request_id, session))
+            (Op::SetQuota { path: Path::parse(&path)?, quota: quota.into() }, envelope(request_id, session))
         }
         step::Kind::Check(wire::Check { path, expect }) => {
-            (Op::Check { path: Path::new(&path)?, expect: expect.into() }, Envelope::default())
+            (Op::Check { path: Path::parse(&path)?, expect: expect.into() }, Envelope::default())
         }
     })
 }

@@ -10,7 +10,7 @@ use crate::{
     api::login,
     config::Config,
     jute::{Malformed, Reader},
-    model::{Create, Data, Error, Expect, Lifetime, Op, Path, Roster, ServerId, Zxid},
+    model::{Create, Data, Expect, Lifetime, Op, Path, Refusal, Roster, ServerId, Zxid},
     state::RosterChange,
 };
 
@@ -39,20 +39,20 @@ impl Step {
             Opcode::Delete => {
                 let version = version(reader)?;
                 let missing = |error| parent_of(&text).map_or(error, |_| no_node());
-                Path::new(&text).map_err(missing).map(|path| Op::Delete { path, version, recursive: false })
+                Path::parse(&text).map_err(missing).map(|path| Op::Delete { path, version, recursive: false })
             }
             Opcode::SetData => {
                 let (data, version) = (data(reader)?, version(reader)?);
-                Path::new(&text).map(|path| Op::Set { path, data, version })
+                Path::parse(&text).map(|path| Op::Set { path, data, version })
             }
             Opcode::SetAcl => {
                 let (acl, version) = (reader.acl()?, version(reader)?);
                 let allowed = login::vet_acl(config, &acl);
-                Path::new(&text).and_then(|path| allowed.map(|()| Op::SetAcl { path, acl, version }))
+                Path::parse(&text).and_then(|path| allowed.map(|()| Op::SetAcl { path, acl, version }))
             }
             Opcode::Check => {
                 let expect = version(reader)?.map_or(Expect::Exists, Expect::Version);
-                Path::new(&text).map(|path| Op::Check { path, expect })
+                Path::parse(&text).map(|path| Op::Check { path, expect })
             }
             _ => return Err(Code::MarshallingError),
         };
@@ -60,8 +60,8 @@ impl Step {
     }
 }
 
-impl From<Result<Op, Error>> for Step {
-    fn from(op: Result<Op, Error>) -> Step {
+impl From<Result<Op, Refusal>> for Step {
+    fn from(op: Result<Op, Refusal>) -> Step {
         Step { guard: None, op: op.unwrap_or_else(Op::Refuse) }
     }
 }
@@ -75,9 +75,9 @@ fn create(text: &str, opcode: Opcode, reader: &mut Reader, config: &Config) -> R
         (4, None) => (Lifetime::Container, false),
         (5 | 6, _) if !config.extended_types_enabled => return Err(Code::Unimplemented),
         (5 | 6, Some(ms)) => (Lifetime::Ttl { ms }, flags == 6),
-        _ => return Ok(Err(Error::BadRequest("no such create mode".into())).into()),
+        _ => return Ok(Err(Refusal::UnknownCreateMode).into()),
     };
-    let path = match if sequential { Path::numbered(text, 0) } else { Path::new(text) } {
+    let path = match if sequential { Path::parse_numbered(text, 0) } else { Path::parse(text) } {
         Ok(path) => path,
         Err(error) => return Ok(misnamed(text, error)),
     };
@@ -86,8 +86,8 @@ fn create(text: &str, opcode: Opcode, reader: &mut Reader, config: &Config) -> R
 }
 
 /// A create with an invalid path: ZooKeeper looks for the parent before it looks at the name.
-fn misnamed(text: &str, error: Error) -> Step {
-    match parent_of(text).filter(|_| text.len() <= Path::MAX_BYTES).map(Path::new) {
+fn misnamed(text: &str, error: Refusal) -> Step {
+    match parent_of(text).filter(|_| text.len() <= Path::MAX_BYTES).map(Path::parse) {
         None => Err(error).into(),
         Some(Err(_)) => Err(no_node()).into(),
         Some(Ok(path)) => {
@@ -103,8 +103,8 @@ fn parent_of(text: &str) -> Option<&str> {
 }
 
 /// `NoNode`, for a name that no `Path` can hold. Only the code reaches the client.
-fn no_node() -> Error {
-    Error::NoNode(Path::root())
+fn no_node() -> Refusal {
+    Refusal::NoNode(Path::root())
 }
 
 /// Copies, since a node that shared the read buffer would keep all of it alive.

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{settings, spinner};
 use crate::{
     cli::{Result, access::grant_text, output::Out, serve::ConfigArgs},
-    model::{Acl, Create, Data, Expect, Lifetime, Op, Quota, Roster, SessionId, Zxid},
+    model::{Acl, Create, Data, Error, Expect, Lifetime, Op, Quota, Roster, SessionId, Zxid},
     state::{Command, RosterChange, Txn},
     storage::Offline,
     zab::{Batch, Body, Membership, Seats},
@@ -111,7 +111,7 @@ impl PrintLog {
             Op::SetQuota { path, quota: Quota { nodes, bytes } } => {
                 format!("set-quota {path}{}{}", clause("nodes", *nodes), clause("bytes", *bytes))
             }
-            Op::Refuse(error) => format!("refuse ({error})"),
+            Op::Refuse(refusal) => format!("refuse ({})", Error::from(refusal.clone())),
         }
     }
 

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use zabra::{
     jute::Writer,
     model::{Acl, Epoch, Perms, SessionId, Stat, Zxid},
-    state::{Record, State, Tenure},
+    state::{NodeKind, Record, State},
     takeover::{self, Error},
 };
 
@@ -38,9 +38,9 @@ fn exactly(zookeeper: &ZooKeeper) -> State {
     Directory::with(&[(&name, &zookeeper.clone().snapshot())]).import().unwrap().image.state
 }
 
-fn tenure(state: &State, at: &str) -> Option<Tenure> {
+fn kind(state: &State, at: &str) -> Option<NodeKind> {
     state.records().find_map(|record| match record {
-        Record::Node(node) if node.path.as_str() == at => Some(node.tenure),
+        Record::Node(node) if node.path.as_str() == at => Some(node.kind),
         _ => None,
     })
 }
@@ -81,8 +81,8 @@ fn nodes_stats_acls_counters_and_sessions_carry_over() {
     let stat = Stat { version: 1, cversion: 3, aversion: 1, data_length: 10, num_children: 1, ..stat };
     assert_eq!(world.state.peek(&path("/q")), Some((stat, &custom)));
     assert_eq!((world.data("/q"), world.data("/q/ttl")), (bytes("4294967302"), None));
-    assert_eq!(tenure(&world.state, "/q"), Some(Tenure::Container));
-    assert_eq!(tenure(&world.state, "/q/ttl"), Some(Tenure::Ttl { ms: 5000 }));
+    assert_eq!(kind(&world.state, "/q"), Some(NodeKind::Container));
+    assert_eq!(kind(&world.state, "/q/ttl"), Some(NodeKind::Ttl { ms: 5000 }));
     assert_eq!(world.made(sequential("/q/")), "/q/0000000002");
 
     // These are what java.util.Random gives.
@@ -132,7 +132,7 @@ fn members_agree_although_each_wrote_its_own_config_node() {
 fn an_ephemeral_of_a_dead_session_is_left_out_and_a_path_that_we_cannot_hold_is_named() {
     let mut zookeeper = ZooKeeper::new();
     zookeeper.write(SESSION, create("/orphan", SESSION));
-    assert_eq!(tenure(&exactly(&zookeeper), "/orphan"), None);
+    assert_eq!(kind(&exactly(&zookeeper), "/orphan"), None);
     zookeeper.write(SESSION, create("/bad\x7f", 0));
     let error = Directory::with(&[("log.1", &zookeeper.roll_log())]).import().unwrap_err();
     assert!(matches!(&error, Error::Unfit(reason) if reason.contains("/bad")), "{error}");
