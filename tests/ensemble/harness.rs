@@ -283,10 +283,11 @@ impl Ensemble {
         assert!(status.success(), "server {id} ended with {status}");
     }
 
-    /// SIGSTOP. It returns once every thread has stopped.
+    /// SIGSTOP. It returns once every thread has stopped, or the server has exited by itself.
     pub fn freeze(&mut self, id: ServerId) {
         signal(self.pid(id), Signal::STOP);
-        waitid(WaitId::Pid(Pid::from_raw(self.pid(id) as i32).unwrap()), WaitIdOptions::STOPPED).unwrap();
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_raw(self.pid(id) as i32).unwrap()), options).unwrap();
         self.server(id).frozen = true;
     }
 
@@ -303,10 +304,14 @@ impl Ensemble {
 
     /// Waits for it to end by itself.
     pub async fn exit(&mut self, id: ServerId) -> ExitStatus {
-        let process = self.server(id).process.as_mut().expect("it is running");
-        let status = eventually(&format!("server {id} to exit"), async || process.try_wait().unwrap()).await;
+        eventually(&format!("server {id} to exit"), async || self.try_exit(id)).await
+    }
+
+    /// `None` if it is still running.
+    pub fn try_exit(&mut self, id: ServerId) -> Option<ExitStatus> {
+        let status = self.server(id).process.as_mut().expect("it is running").try_wait().unwrap()?;
         self.server(id).process = None;
-        status
+        Some(status)
     }
 
     /// What it has logged since it last started.

@@ -5,6 +5,7 @@
 
 mod clients;
 mod ledger;
+mod operator;
 mod proxy;
 
 use std::{
