@@ -3,7 +3,7 @@
 //!
 //! `ZAB_CRASH_AT` names the point. Those within a proposal wait for a write that contains
 //! `crash-here`. Where a point has one follower, it is the first that the proposal is sent to.
-//! The point `long-step` crashes nothing, and holds the leader for three seconds.
+//! The point `long-step` crashes nothing, and holds each replica for three seconds.
 
 use std::{
     env,
@@ -11,10 +11,11 @@ use std::{
 };
 
 use crate::{
+    consensus::{Effect, Input, ToReplica},
     model::{ServerId, Zxid},
-    replica::Effect,
+    replica,
     snapshot::StorageTask,
-    zab::{Body, DiskTask, Downstream, Message, TaskId, Upstream},
+    zab::{Batch, Body, DiskTask, Downstream, Message, TaskId, Upstream},
 };
 
 const MARKER: &[u8] = b"crash-here";
@@ -35,7 +36,7 @@ enum Point {
     Sync,
     /// Part of a snapshot has been sent.
     Snapshot,
-    /// The leader is about to log the write.
+    /// A replica is about to apply the write.
     LongStep,
 }
 
@@ -72,6 +73,19 @@ pub fn snapshot_chunk_queued(queue_length: usize) {
     }
 }
 
+pub fn before_step(input: &replica::Input) {
+    if let replica::Input::Consensus(ToReplica::Committed(batch)) = input
+        && point() == Some(Point::LongStep)
+        && has_marker(batch)
+    {
+        std::thread::sleep(std::time::Duration::from_secs(3));
+    }
+}
+
+fn has_marker(batch: &Batch) -> bool {
+    matches!(&batch.body, Body::Writes(writes) if writes.framed.windows(MARKER.len()).any(|bytes| bytes == MARKER))
+}
+
 /// Watches a server's inputs and effects for the crash point.
 #[derive(Default)]
 pub struct Trap {
@@ -90,10 +104,18 @@ pub struct Trap {
 
 impl Trap {
     pub fn from_environment() -> Trap {
-        Trap { point: point(), ..Trap::default() }
+        Trap { point: point().filter(|&point| point != Point::LongStep), ..Trap::default() }
     }
 
-    pub fn on_stored(&mut self, stored: TaskId) {
+    pub fn on_input(&mut self, input: &Input) {
+        match input {
+            Input::Stored(task_id) => self.on_stored(*task_id),
+            Input::Message(from, message) => self.on_message(*from, message),
+            _ => {}
+        }
+    }
+
+    fn on_stored(&mut self, stored: TaskId) {
         self.is_stored |= self.batch.is_some_and(|(_, task_id)| stored >= task_id);
         match self.point {
             Some(point @ Point::LoggedByLeader) if self.is_stored => crash(point),
@@ -102,7 +124,7 @@ impl Trap {
         }
     }
 
-    pub fn on_message(&mut self, from: ServerId, message: &Message) {
+    fn on_message(&mut self, from: ServerId, message: &Message) {
         let (Some(point), Message::ToLeader(_, message)) = (self.point, message) else { return };
         let is_reached = match (point, message) {
             (Point::Discovery, Upstream::AckEpoch { .. }) => true,
@@ -138,17 +160,11 @@ impl Trap {
                 self.is_leading = transition.role == crate::model::Role::Leading
             }
             Effect::Store(Some(task_id), StorageTask::Log(DiskTask::Append(batch))) if self.is_leading => {
-                let is_target = match &batch.body {
-                    Body::Writes(writes) => writes.framed.windows(MARKER.len()).any(|bytes| bytes == MARKER),
-                    Body::Membership(_) => point == Point::Sync,
-                };
-                if is_target && point == Point::LongStep {
-                    std::thread::sleep(std::time::Duration::from_secs(3));
-                    return true;
-                }
+                let is_target =
+                    has_marker(batch) || (point == Point::Sync && matches!(batch.body, Body::Membership(_)));
                 self.batch = self.batch.or(is_target.then_some((batch.last(), *task_id)));
             }
-            Effect::Output { .. } => return self.batch.is_none(),
+            Effect::Replica(ToReplica::Committed(_)) => return self.batch.is_none(),
             Effect::Send { to, message: Message::ToFollower(_, message) } if self.batch.is_some() => {
                 return self.lets_out(point, *to, message);
             }

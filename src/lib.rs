@@ -21,6 +21,9 @@ pub mod cli;
 #[cfg(feature = "server")]
 pub mod config;
 
+#[cfg(feature = "server")]
+pub mod consensus;
+
 #[cfg(all(feature = "server", debug_assertions))]
 mod crash;
 

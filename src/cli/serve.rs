@@ -8,7 +8,7 @@ use std::{
     process, thread,
 };
 
-use tokio::{runtime::Runtime, sync::oneshot};
+use tokio::sync::oneshot;
 use tracing_subscriber::EnvFilter;
 
 use super::{Failure, Result, exit, signals::Signals};
@@ -85,14 +85,12 @@ impl Serve {
 
     fn serve(&self, config: Config) -> Result {
         stop_on_any_panic();
-        let runtime = runtime()?;
-        let outcome = runtime.block_on(async {
-            let stop = asked_to_stop(Signals::catch()?, self.stop_with_stdin);
-            server::run(Config { bootstrap: self.bootstrap, ..config }, stop).await.map_err(Failure::new)
-        });
-        // A failed disk may hold a thread for ever, and the exit must not wait for it.
-        runtime.shutdown_background();
-        outcome
+        let (executor, with_stdin) = (node::Executor::start()?, self.stop_with_stdin);
+        let config = Config { bootstrap: self.bootstrap, ..config };
+        executor.run(config.heartbeat / 4, async move {
+            let stop = asked_to_stop(Signals::catch()?, with_stdin);
+            server::run(config, executor, stop).await.map_err(Failure::new)
+        })
     }
 
     fn start_logging(&self) -> Result {
@@ -150,17 +148,6 @@ fn stop_on_any_panic() {
         report(panic);
         process::abort();
     }));
-}
-
-/// Half the cores: the disk and snapshots need some, and a worker with little to do costs more in
-/// wake-ups than it saves.
-fn runtime() -> io::Result<Runtime> {
-    let workers = thread::available_parallelism()?.get().div_ceil(2);
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(workers)
-        .thread_name("zabra")
-        .enable_all()
-        .build()
 }
 
 fn check(config: &Config) -> Result {

@@ -1,11 +1,13 @@
 //! Every bound on what clients can make a server hold, and the permits that enforce them.
 
+mod backlog;
 mod clients;
 mod large;
 mod pool;
 
 use std::time::Duration;
 
+pub use backlog::{ALL_BACKLOGS_BYTES, Backlog, Backlogs, Charge};
 pub use clients::{ConnectionLimits, ServerLimits};
 pub use large::{LargeRequest, LargeRequests};
 pub use pool::{Permit, Pool};
@@ -84,3 +86,16 @@ pub const UNREAD_REPLIES: usize = 32;
 pub const PAGE_BYTES: usize = MIB;
 /// The longest reply to ZooKeeper's `multiRead`, in which a short request can name a large node many times.
 pub const MULTI_READ_BYTES: usize = 32 * MIB;
+
+// Writes and watches in the replica.
+
+/// The most that the writes which a server has taken and not yet applied may hold. Each connection's
+/// share keeps them far below it, unless clients hang up on their writes and send more.
+pub const WAITING_WRITE_BYTES: usize = 256 * MIB;
+/// The most that one server has on its way through the ensemble. This is what bounds the leader's
+/// queues, and how long a newcomer's write can wait behind them.
+pub const PROPOSED_BYTES: usize = 8 * MIB;
+/// While the replica has more than this to apply, its server acks and commits no more of the log.
+pub const UNAPPLIED_BYTES: u64 = 64 << 20;
+/// The most watches on one connection.
+pub const MAX_WATCHES: usize = 2_000_000;

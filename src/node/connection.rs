@@ -13,11 +13,15 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{Handle, call::TypedCall, clients::Client, handle::Input};
+use super::{
+    call::TypedCall,
+    handle::Handle,
+    queues::{Delivery, ReplicaInput},
+};
 use crate::{
     limits::{LEAST_WINDOW_REQUESTS, Permit, WINDOW_BYTES, WINDOW_REQUESTS},
     model::{Error, Zxid},
-    replica::{Call, ConnectionId, Output, Reply, Request, Subscription},
+    replica::{Call, ConnectionId, Input, Output, Reply, Request, Subscription},
     state::{Caller, Command, Read},
 };
 
@@ -45,6 +49,8 @@ pub struct Connection<C = ()> {
     /// One for each submitted request whose reply the front end has yet to take.
     contexts: VecDeque<C>,
     last_zxid: Zxid,
+    /// Counts the events that it took last, until it comes back for more.
+    sending: Option<Permit>,
     /// The replica has closed it, and will answer nothing more.
     is_closed: bool,
 }
@@ -62,31 +68,24 @@ struct Batch {
     permit: Option<Permit>,
 }
 
-/// Outputs on their way to a connection.
-pub(super) struct Delivery {
-    pub outputs: Vec<Output>,
-    /// Their share of [`Traffic::backlog_bytes`].
-    pub event_bytes: u64,
-}
-
 /// A connection's counters.
 #[derive(Debug, Default)]
 pub struct Traffic {
     pub received: AtomicU64,
     pub sent: AtomicU64,
     pub outstanding: AtomicU64,
-    /// Events that the front end has yet to take.
-    pub backlog_bytes: AtomicU64,
-    /// Those that it took last, until it comes back for more.
-    pub sending_bytes: AtomicU64,
 }
 
 impl Handle {
+    fn send(&self, input: Input) {
+        self.0.queues.to_replica(ReplicaInput::Step(input));
+    }
+
     pub fn connect<C>(&self, caller: Caller) -> Connection<C> {
         let (node, id) = (self.clone(), ConnectionId(self.0.next_connection.fetch_add(1, Relaxed)));
         let (sender, outputs) = mpsc::unbounded_channel();
         let traffic = Arc::<Traffic>::default();
-        node.send(Input::Open { id, caller, client: Client { outputs: sender, traffic: traffic.clone() } });
+        node.0.queues.to_replica(ReplicaInput::Open { id, caller, outputs: sender });
         Connection {
             id,
             node,
@@ -100,6 +99,7 @@ impl Handle {
             received: VecDeque::new(),
             contexts: VecDeque::new(),
             last_zxid: Zxid::ZERO,
+            sending: None,
             is_closed: false,
         }
     }
@@ -250,7 +250,7 @@ impl<C> Connection<C> {
         self.unanswered_requests += requests.len();
         self.unanswered_bytes += bytes;
         self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
-        self.node.send(Input::Requests { id: self.id, requests });
+        self.node.send(Input::Requests(self.id, requests));
     }
 
     /// Ready once more outputs have been received.
@@ -265,13 +265,12 @@ impl<C> Connection<C> {
     }
 
     fn poll_delivery(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Output>> {
-        self.traffic.sending_bytes.store(0, Relaxed);
-        let Some(Delivery { outputs, event_bytes }) = ready!(self.outputs.poll_recv(cx)) else {
+        self.sending = None;
+        let Some(Delivery { outputs, charge }) = ready!(self.outputs.poll_recv(cx)) else {
             return Poll::Ready(vec![Output::Closed(Handle::stopped())]);
         };
         self.is_closed |= matches!(outputs.last(), Some(Output::Closed(_)));
-        self.traffic.sending_bytes.store(event_bytes, Relaxed);
-        self.traffic.backlog_bytes.fetch_sub(event_bytes, Relaxed);
+        self.sending = charge.unsent;
         self.traffic.sent.fetch_add(outputs.len() as u64, Relaxed);
         self.node.metrics().sent.fetch_add(outputs.len() as u64, Relaxed);
         self.count_replies(replies_in(&outputs));
@@ -350,7 +349,10 @@ mod tests {
     async fn permits_are_let_go_when_the_replica_closes_a_connection_in_the_middle_of_a_call() {
         let (directory, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
         settings.set("dataDir", directory.path().to_str().unwrap());
-        let (node, running) = node::start(Arc::new(Config::new(&mut settings).unwrap())).await.unwrap();
+        let (node, running) =
+            node::start(Arc::new(Config::new(&mut settings).unwrap()), node::Executor::start().unwrap())
+                .await
+                .unwrap();
         let mut connection = node.connect(Caller::default());
         connection.call(call::OpenSession(None, 40_000)).await.unwrap();
 

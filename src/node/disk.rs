@@ -10,10 +10,11 @@ use std::{
 
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::{Error, Handle, handle::Input};
+use super::{handle::Handle, queues::ConsensusInput};
 use crate::{
+    consensus::Input,
     snapshot::StorageTask,
-    storage::{self, Repair, Storage, Usage},
+    storage::{self, Repair, Storage},
     zab::TaskId,
 };
 
@@ -26,14 +27,7 @@ pub(super) enum Directory {
     Damaged(Box<Repair>),
 }
 
-pub(super) enum Report {
-    Stored(TaskId),
-    Usage(Usage),
-    /// The thread has ended, and [`Disk::close`] says why.
-    Failed,
-}
-
-/// The tasks from one flush, and the last of their task ids.
+/// The tasks from one step, and the last of their task ids.
 #[derive(Default)]
 pub(super) struct Work {
     pub tasks: Vec<StorageTask>,
@@ -49,7 +43,8 @@ impl Disk {
     pub fn start(directory: Directory, node: Handle) -> Disk {
         let (work, queue) = mpsc::channel();
         let thread = spawn_blocking(move || {
-            run(directory, &queue, &node).inspect_err(|_| node.send(Input::Disk(Report::Failed)))
+            run(directory, &queue, &node)
+                .inspect_err(|_| node.0.queues.to_consensus(ConsensusInput::DiskFailed))
         });
         Disk { work, thread }
     }
@@ -62,9 +57,9 @@ impl Disk {
     }
 
     /// Finishes the tasks that are waiting.
-    pub async fn close(self) -> Result<(), Error> {
+    pub async fn close(self) -> Result<(), storage::Error> {
         drop(self.work);
-        Ok(self.thread.await??)
+        self.thread.await.expect("the disk's thread panicked")
     }
 }
 
@@ -86,10 +81,10 @@ fn await_history(repair: Repair, queue: &mpsc::Receiver<Work>, node: &Handle) ->
             let (aside, mut storage) = repair.set_aside()?;
             tracing::warn!("the files are now in {}, and this server is catching up", aside.display());
             storage.perform(held)?;
-            task_id.into_iter().for_each(|task_id| node.send(Input::Disk(Report::Stored(task_id))));
+            task_id.into_iter().for_each(|task_id| tell(node, Input::Stored(task_id)));
             return serve(storage, queue, node);
         }
-        task_id.into_iter().for_each(|task_id| node.send(Input::Disk(Report::Stored(task_id))));
+        task_id.into_iter().for_each(|task_id| tell(node, Input::Stored(task_id)));
     }
     Ok(())
 }
@@ -115,7 +110,7 @@ fn serve(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Handle) -> R
         let started = Instant::now();
         storage.perform(work.tasks)?;
         if let Some(task_id) = work.task_id {
-            node.send(Input::Disk(Report::Stored(task_id)));
+            tell(node, Input::Stored(task_id));
             node.metrics().sync_latency.record(started.elapsed(), 1);
         }
     }
@@ -127,5 +122,12 @@ fn report_usage(storage: &Storage, node: &Handle) {
     metrics.log_dir_bytes.store(usage.log_bytes, Relaxed);
     metrics.free_bytes.store(usage.free_bytes, Relaxed);
     metrics.snapshots.store(storage.snapshots_written(), Relaxed);
-    node.send(Input::Disk(Report::Usage(usage)));
+    tell(
+        node,
+        Input::DiskRoom { free_bytes: usage.free_bytes, snapshot_room_bytes: usage.snapshot_room_bytes },
+    );
+}
+
+fn tell(node: &Handle, input: Input) {
+    node.0.queues.to_consensus(ConsensusInput::Step(input));
 }

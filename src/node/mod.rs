@@ -1,106 +1,122 @@
-//! Runs a replica on tokio, and gives front ends a handle to it.
+//! Runs consensus and the replica on tokio, and gives front ends a handle to them.
 //!
-//! One task (`driver`) owns the replica. Connections, peers and the disk thread (`disk`) all feed
-//! one queue; the task takes all that is waiting, flushes once, and carries out the effects.
+//! ```text
+//! connections <──> replica (a thread) <──> consensus (a task) <──> peers, disk (a thread)
+//! ```
+//!
+//! Each of the two has one queue. It takes all that is waiting, steps once, and carries out the effects.
 
 pub mod call;
-mod clients;
+mod clock;
 mod connection;
+mod consensus;
 mod disk;
-mod driver;
+mod error;
+mod executor;
 mod handle;
 pub mod lock;
 mod metrics;
+mod queues;
 mod recovery;
+mod replica;
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 pub use connection::{Connection, Received, Traffic};
-pub use handle::{Election, Handle, Inspection};
+pub use error::Error;
+pub use executor::Executor;
+pub use handle::{Election, Handle};
 pub use metrics::{Latency, Metrics};
+pub use queues::Inspection;
 pub use recovery::check;
 use tokio::{
     sync::{mpsc, watch},
-    task::JoinHandle,
+    task::{JoinHandle, spawn_blocking},
 };
 
 use self::{
-    driver::{Driver, Surroundings},
-    handle::{Input, Shared},
+    consensus::ConsensusTask,
+    disk::Disk,
+    handle::Shared,
+    queues::{ConsensusInput, Queues, ReplicaInput},
+    recovery::Opened,
 };
 use crate::{
     config::Config,
-    model::ServerId,
+    consensus::{Halt, Input},
     peer::Network,
-    replica::{self, Halt},
-    state, storage, takeover, zab,
+    storage,
 };
 
-/// Why a server could not start, or had to stop.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Network(io::Error),
-    #[error(transparent)]
-    Storage(#[from] storage::Error),
-    #[error("{0}; there is no other server to repair it from, so restore a backup with `zabra restore`")]
-    NoOtherCopy(String),
-    #[error(
-        "{} holds the data of server {owner}, and this is server {id}; check myid, dataDir and dataLogDir, or \
-         move it away to start this server empty; nothing was changed",
-        directory.display()
-    )]
-    NotOurs { directory: PathBuf, owner: ServerId, id: ServerId },
-    #[error(transparent)]
-    Takeover(#[from] takeover::Error),
-    #[error(transparent)]
-    Halt(#[from] Halt),
-    #[error("a task of the server died: {0}")]
-    Task(#[from] tokio::task::JoinError),
-}
-
-/// The life of a server that has started.
+/// A server that has started.
 pub struct Running {
     node: Handle,
     task: JoinHandle<Result<(), Error>>,
 }
 
 /// Opens the data directory, applies what is known to be committed, and looks for a leader.
-pub async fn start(config: Arc<Config>) -> Result<(Handle, Running), Error> {
-    let (inputs, queue) = mpsc::unbounded_channel();
-    let reporter = inputs.clone();
-    let report = move |event| drop(reporter.send(Input::Peer(event)));
+pub async fn start(config: Arc<Config>, executor: &'static Executor) -> Result<(Handle, Running), Error> {
+    let ((consensus, queue), (replica, replica_queue)) =
+        (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let (reporter, queues) = (consensus.clone(), Queues { consensus, replica });
+    let report = move |event| drop(reporter.send(ConsensusInput::Peer(event)));
     let network = Network::start(config.clone(), report).await.map_err(Error::Network)?;
 
-    let life = recovery::open(config.clone()).await?;
-    let (status, elections) = (watch::Sender::new(life.replica.status()), watch::Sender::default());
+    let opened = recovery::open(config.clone()).await?;
+    let (status, elections) = (watch::Sender::new(opened.consensus.status()), watch::Sender::default());
     let node = Handle(Arc::new(Shared {
-        inputs,
+        queues,
         status: status.subscribe(),
         elections: elections.subscribe(),
         metrics: Arc::default(),
         next_connection: 1.into(),
         busy_connections: 0.into(),
     }));
-    let surroundings = Surroundings { config, node: node.clone(), queue, network, status, elections };
-    let task = tokio::spawn(run(life, surroundings));
+    let task = ConsensusTask {
+        config,
+        node: node.clone(),
+        queue,
+        network,
+        status,
+        elections,
+        reason_due: None,
+        #[cfg(debug_assertions)]
+        trap: crate::crash::Trap::from_environment(),
+    };
+    let task = tokio::spawn(run(opened, task, replica_queue, executor));
+    // The first step gives the status what the replica holds.
+    let _ = node.status().changed().await;
     Ok((node.clone(), Running { node, task }))
 }
 
-/// A replica that finds its state to be wrong starts a new life: from its files if its memory has
-/// rotted, and from its peers if they all differ from it.
-async fn run(mut life: recovery::Life, mut surroundings: Surroundings) -> Result<(), Error> {
+/// A server that finds its state to be wrong starts again: from its files if its memory has rotted,
+/// and from its peers if they all differ from it.
+async fn run(
+    mut opened: Opened,
+    mut task: ConsensusTask,
+    mut queue: mpsc::UnboundedReceiver<ReplicaInput>,
+    executor: &'static Executor,
+) -> Result<(), Error> {
     loop {
-        match Driver::new(life, &mut surroundings).run().await {
-            Err(Error::Halt(halt @ Halt::Diverged)) => {
-                life = recovery::start_over(&surroundings.config, halt).await?
-            }
-            Err(Error::Storage(rot @ storage::Error::StateCorrupt)) => {
+        let Opened { consensus, first_inputs, replica, directory, clock } = opened;
+        let (disk, queues) = (Disk::start(directory, task.node.clone()), task.node.0.queues.clone());
+        let thread = spawn_blocking(move || replica::run(replica, queue, &queues, clock, executor));
+        let halt = task.run(consensus, first_inputs, &disk, clock).await;
+        task.status.send_modify(|status| status.ready = false);
+        task.node.0.queues.to_replica(ReplicaInput::End);
+        queue = thread.await?;
+        let closed = disk.close().await;
+        task.forget_run();
+        opened = match (closed, halt) {
+            (Err(rot @ storage::Error::StateCorrupt), _) => {
                 tracing::error!("{rot}; reading it from the disk again");
-                life = recovery::open(surroundings.config.clone()).await?
+                recovery::open(task.config.clone()).await?
             }
-            ended => return ended,
-        }
+            (Err(error), _) => return Err(error.into()),
+            (Ok(()), Some(halt @ Halt::Diverged)) => recovery::start_over(&task.config, halt).await?,
+            (Ok(()), None | Some(Halt::Stopped)) => return Ok(()),
+            (Ok(()), Some(halt)) => return Err(halt.into()),
+        };
     }
 }
 
@@ -116,39 +132,9 @@ impl Running {
 
     /// Hands over any leadership, lets the requests in flight finish, and closes the disk.
     pub async fn stop(self) {
-        self.node.send(Input::Stop);
+        self.node.0.queues.to_consensus(ConsensusInput::Step(Input::Stop));
         if let Err(error) = self.task.await.unwrap_or_else(|error| Err(error.into())) {
             tracing::error!("{error}");
         }
-    }
-}
-
-fn settings(config: &Config) -> replica::Settings {
-    let zab = zab::Settings {
-        id: config.id,
-        seed_roster: config.roster.clone(),
-        heartbeat: config.heartbeat,
-        leader_timeout: config.leader_timeout,
-        founding_grace: config.founding_grace,
-        bootstrap: config.bootstrap,
-        disk_timeout: config.disk_timeout,
-        catch_up_bytes: config.catch_up_bytes,
-        rules: state::RULES,
-        #[cfg(debug_assertions)]
-        first_counter: crate::crash::first_counter(),
-        #[cfg(not(debug_assertions))]
-        first_counter: 1,
-    };
-    replica::Settings {
-        zab,
-        quorum_patience: config.quorum_patience,
-        session_timeout_ms: config.session_timeout_ms.clone(),
-        max_value_bytes: config.max_value_bytes,
-        sweep_interval: config.sweep_interval,
-        scrub_interval: config.scrub_interval,
-        snapshot_log_bytes: config.snapshot_log_bytes,
-        watch_history_bytes: config.watch_history_bytes,
-        waiting_write_bytes: 256 << 20,
-        waiting_events: 4_000_000,
     }
 }

@@ -1,35 +1,40 @@
-//! From a data directory, whole or damaged, to a replica.
+//! From a data directory, whole or damaged, to consensus and a replica.
 
-use std::{fmt::Display, sync::Arc, time::Instant};
+use std::{fmt::Display, sync::Arc};
 
 use tokio::task::spawn_blocking;
 
-use super::{Error, disk::Directory};
+use super::{clock::Clock, disk::Directory, error::Error};
 use crate::{
     config::Config,
+    consensus::{self, Consensus},
+    limits,
     model::Zxid,
-    replica::Replica,
-    state::State,
+    replica::{self, Replica},
+    snapshot::Image,
+    state::{self, State},
     storage::{self, Found, Offline, Repair, Start},
     takeover::{self, Marker},
-    zab::{Recovered, Time},
+    zab::{self, Recovered},
 };
 
 /// Room for a start's copy of a segment, or for the writes in flight when the disk fills.
 const BALLAST_BYTES: u64 = 32 << 20;
 
-/// A replica and the disk that it was read from.
-pub(super) struct Life {
+/// A server as it was read from its disk.
+pub(super) struct Opened {
+    pub consensus: Consensus,
+    /// What the replica has to say once it has applied the log.
+    pub first_inputs: Vec<consensus::Input>,
     pub replica: Replica,
     pub directory: Directory,
-    /// The zero of the replica's clock.
-    pub born: Instant,
+    pub clock: Clock,
 }
 
-pub(super) async fn open(config: Arc<Config>) -> Result<Life, Error> {
+pub(super) async fn open(config: Arc<Config>) -> Result<Opened, Error> {
     spawn_blocking(move || match read(&config) {
         Err(Error::Storage(damage @ storage::Error::Damaged { .. })) => await_repair(&config, damage),
-        life => life,
+        opened => opened,
     })
     .await?
 }
@@ -37,7 +42,7 @@ pub(super) async fn open(config: Arc<Config>) -> Result<Life, Error> {
 pub(super) async fn start_over(
     config: &Arc<Config>,
     cause: impl Display + Send + 'static,
-) -> Result<Life, Error> {
+) -> Result<Opened, Error> {
     let config = config.clone();
     spawn_blocking(move || await_repair(&config, cause)).await?
 }
@@ -53,7 +58,7 @@ pub fn check(config: &Config) -> Result<(), Error> {
     }
 }
 
-fn read(config: &Config) -> Result<Life, Error> {
+fn read(config: &Config) -> Result<Opened, Error> {
     let marker = || Marker::read(&config.data_dir, &config.log_dir);
     let found = Found::read(&disk_settings(config), &mut || Ok(first_state(config, marker()?)?))?;
     let marker = marker()?;
@@ -94,7 +99,7 @@ fn vet(config: &Config, recovered: &Recovered, marker: Option<&Marker>) -> Resul
 }
 
 /// Starts empty under a new disk identity, which has no vote until the leader restores its seat.
-fn await_repair(config: &Config, cause: impl Display) -> Result<Life, Error> {
+fn await_repair(config: &Config, cause: impl Display) -> Result<Opened, Error> {
     if config.roster.len() == 1 {
         return Err(Error::NoOtherCopy(cause.to_string()));
     }
@@ -104,10 +109,56 @@ fn await_repair(config: &Config, cause: impl Display) -> Result<Life, Error> {
     Ok(begin(config, Directory::Damaged(Box::new(repair)), recovered, State::default()))
 }
 
-fn begin(config: &Config, directory: Directory, recovered: Recovered, state: State) -> Life {
+fn begin(config: &Config, directory: Directory, recovered: Recovered, state: State) -> Opened {
     let seed = getrandom::u64().expect("the operating system gives random bytes");
-    let replica = Replica::new(super::settings(config), recovered, state, seed, Time::ZERO);
-    Life { replica, directory, born: Instant::now() }
+    let (clock, image) = (Clock::start(config.heartbeat), Image { base: recovered.base.clone(), state });
+    let (consensus, committed) = Consensus::new(consensus_settings(config), recovered, seed, clock.now());
+    let mut replica = Replica::new(replica_settings(config), image, seed, clock.now());
+    let effects =
+        replica.step(|| clock.now(), clock.wall_ms(), committed.into_iter().map(replica::Input::Consensus));
+    let for_consensus =
+        |effect| if let replica::Effect::Consensus(input) = effect { Some(input) } else { None };
+    Opened {
+        consensus,
+        first_inputs: effects.into_iter().filter_map(for_consensus).collect(),
+        replica,
+        directory,
+        clock,
+    }
+}
+
+fn consensus_settings(config: &Config) -> consensus::Settings {
+    let zab = zab::Settings {
+        id: config.id,
+        seed_roster: config.roster.clone(),
+        heartbeat: config.heartbeat,
+        leader_timeout: config.leader_timeout,
+        founding_grace: config.founding_grace,
+        bootstrap: config.bootstrap,
+        disk_timeout: config.disk_timeout,
+        catch_up_bytes: config.catch_up_bytes,
+        rules: state::RULES,
+        #[cfg(debug_assertions)]
+        first_counter: crate::crash::first_counter(),
+        #[cfg(not(debug_assertions))]
+        first_counter: 1,
+    };
+    let &Config { quorum_patience, snapshot_log_bytes, scrub_interval, min_free_bytes, .. } = config;
+    consensus::Settings { zab, quorum_patience, snapshot_log_bytes, scrub_interval, min_free_bytes }
+}
+
+fn replica_settings(config: &Config) -> replica::Settings {
+    replica::Settings {
+        id: config.id,
+        lines: config.roster.clone(),
+        heartbeat: config.heartbeat,
+        session_timeout_ms: config.session_timeout_ms.clone(),
+        max_value_bytes: config.max_value_bytes,
+        sweep_interval: config.sweep_interval,
+        watch_history_bytes: config.watch_history_bytes,
+        waiting_write_bytes: limits::WAITING_WRITE_BYTES,
+        backlog_bytes: limits::ALL_BACKLOGS_BYTES,
+    }
 }
 
 fn disk_settings(config: &Config) -> storage::Settings {

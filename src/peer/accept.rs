@@ -147,10 +147,8 @@ impl Callee {
         send: impl Fn(Frame),
     ) -> Result<(), Status> {
         let (context, peer, lane) = (&*self.context, ServerId(hello.from), hello.lane());
-        match lane {
-            Lane::Snapshot => return transfer::receive(peer, incoming, context).await,
-            Lane::Pulse => return relay(peer, incoming, context).await,
-            Lane::Control | Lane::Log => {}
+        if lane == Lane::Snapshot {
+            return transfer::receive(peer, incoming, context).await;
         }
         context.addresses.set(peer, Source::Greeting, hello.address);
         (context.report)(Event::Link(peer, LinkChange::Greeted));

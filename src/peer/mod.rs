@@ -2,15 +2,14 @@
 //!
 //! Each server dials every other, and speaks only on the connections that it dialled. There are
 //! two that last, its *lanes*: one for the log and one for all that must not wait behind the log.
-//! Messages on those arrive in order, or both ends are told of a reset. A snapshot (`transfer`) and
-//! word that a server is busy (`pulse`) each get a lane for as long as they need one.
+//! Messages on those arrive in order, or both ends are told of a reset. A snapshot (`transfer`)
+//! gets a lane for as long as it needs one.
 
 mod accept;
 mod addresses;
 mod dial;
 mod handshake;
 mod lookup;
-mod pulse;
 mod refusal;
 mod transfer;
 mod wire;
@@ -18,7 +17,6 @@ mod wire;
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 pub use addresses::{AddressBook, Source};
-pub use pulse::Pulse;
 use tokio::{
     sync::{Notify, mpsc},
     task::{AbortHandle, JoinSet, spawn_blocking},
@@ -133,11 +131,6 @@ impl Network {
 
     pub fn addresses(&self) -> &AddressBook {
         &self.context.addresses
-    }
-
-    /// For the task that speaks for this server, while it runs.
-    pub fn pulse(&self) -> io::Result<Pulse> {
-        Pulse::start(self.context.clone())
     }
 
     /// Starts a dialler for each server in the address book that has none.

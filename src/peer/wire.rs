@@ -12,7 +12,6 @@ use crate::{
 pub(super) fn encode(from: ServerId, message: Message) -> Frame {
     let (stream, body) = match message {
         Message::Vote(vote) => (0, Body::Vote(encode_vote(from, *vote))),
-        Message::Busy => (0, Body::Busy(proto::Signal {})),
         Message::ToLeader(stream, message) => (stream.0, encode_upstream(message)),
         Message::ToFollower(stream, message) => (stream.0, encode_downstream(message)),
     };
@@ -25,7 +24,6 @@ pub(super) fn decode(from: ServerId, frame: Frame) -> Option<Message> {
     let (up, down) = (|it| Message::ToLeader(stream, it), |it| Message::ToFollower(stream, it));
     Some(match frame.body? {
         Body::Vote(vote) if vote.sender == from.0 => Message::Vote(Box::new(decode_vote(vote)?)),
-        Body::Busy(_) => Message::Busy,
 
         Body::FollowerInfo(info) => {
             up(Upstream::FollowerInfo { accepted: Epoch(info.accepted_epoch), disk: DiskId(info.disk) })
@@ -325,7 +323,6 @@ mod tests {
         ];
         let others = [
             Message::Vote(Box::new(vote)),
-            Message::Busy,
             proposal(5, zab::Body::Writes(Payloads::frame(["a"]))),
             proposal(5, zab::Body::Membership(Box::new(membership))),
         ];

@@ -1,15 +1,34 @@
 //! The checks that depend on this server's settings or on what it can see. `apply` may read
 //! neither, so they are made here, before a write is numbered.
 
-use super::Replica;
+use std::ops::RangeInclusive;
+
 use crate::{
-    model::{Create, Error, Health, MemberRole, Op, Path, Perms},
-    state::{CONFIG_NODE, Caller, Command, RosterChange},
+    consensus::Conditions,
+    model::{Create, Error, MemberRole, Op, Path, Perms, Roster},
+    state::{CONFIG_NODE, Caller, Command, RosterChange, State},
 };
 
-impl Replica {
+pub(super) struct Admission {
+    pub conditions: Conditions,
+    /// This server's `server.N` lines.
+    lines: Roster,
+    session_timeout_ms: RangeInclusive<u32>,
+    max_value_bytes: usize,
+}
+
+impl Admission {
+    pub fn new(lines: Roster, session_timeout_ms: RangeInclusive<u32>, max_value_bytes: usize) -> Admission {
+        Admission { conditions: Conditions::default(), lines, session_timeout_ms, max_value_bytes }
+    }
+
+    /// Fails if no request at all may be served from this server's state.
+    pub fn check_state(&self) -> Result<(), Error> {
+        self.conditions.doubt.clone().map_or(Ok(()), |doubt| Err(Error::Unavailable(doubt)))
+    }
+
     /// Returns the command as it is to be logged.
-    pub(super) fn admit(&self, caller: &Caller, mut command: Command) -> Result<Command, Error> {
+    pub fn admit(&self, state: &State, caller: &Caller, mut command: Command) -> Result<Command, Error> {
         match &mut command {
             Command::Op(op) => self.admit_op(op)?,
             Command::Multi(ops) => {
@@ -18,10 +37,10 @@ impl Replica {
                 }
             }
             Command::OpenSession { timeout_ms, .. } | Command::ResumeSession { timeout_ms, .. } => {
-                let allowed = &self.settings.session_timeout_ms;
+                let allowed = &self.session_timeout_ms;
                 *timeout_ms = (*timeout_ms).clamp(*allowed.start(), *allowed.end());
             }
-            Command::Reconfigure(change) => self.admit_roster_change(caller, change)?,
+            Command::Reconfigure(change) => self.admit_roster_change(state, caller, change)?,
             Command::ExpireSession(_) | Command::Sweep => {
                 return Err(Error::BadRequest("only the leader decides that".into()));
             }
@@ -32,25 +51,30 @@ impl Replica {
 
     fn admit_op(&self, op: &Op) -> Result<(), Error> {
         let (Op::Create(Create { data, .. }) | Op::Set { data, .. }) = op else { return Ok(()) };
-        let limit = self.settings.max_value_bytes;
+        let limit = self.max_value_bytes;
         if data.as_ref().is_some_and(|data| data.len() > limit) {
             return Err(Error::over_limit("the size of the value in bytes", limit));
         }
-        if self.audit.a_disk_is_low() { Err(Error::DiskFull) } else { Ok(()) }
+        if self.conditions.disk_is_low { Err(Error::DiskFull) } else { Ok(()) }
     }
 
-    fn admit_roster_change(&self, caller: &Caller, change: &mut RosterChange) -> Result<(), Error> {
+    fn admit_roster_change(
+        &self,
+        state: &State,
+        caller: &Caller,
+        change: &mut RosterChange,
+    ) -> Result<(), Error> {
         // Asked first, so that a stranger learns nothing of the members from the answer.
         let config = Path::new(CONFIG_NODE)?;
-        if !self.state.peek(&config).is_some_and(|(_, acl)| caller.may(Perms::WRITE, acl)) {
+        if !state.peek(&config).is_some_and(|(_, acl)| caller.may(Perms::WRITE, acl)) {
             return Err(Error::NoAuth(config));
         }
-        if self.state.roster().is_empty() {
+        if state.roster().is_empty() {
             return Err(Error::NoQuorum);
         }
         // A server that began standalone is recorded with no peer port, and may since have got one.
-        for (&id, _) in self.state.roster().iter().filter(|(_, recorded)| recorded.peer_port == 0) {
-            let Some(line) = self.settings.zab.seed_roster.get(&id).filter(|line| line.peer_port != 0) else {
+        for (&id, _) in state.roster().iter().filter(|(_, recorded)| recorded.peer_port == 0) {
+            let Some(line) = self.lines.get(&id).filter(|line| line.peer_port != 0) else {
                 let advice = format!("server {id} is standalone: restart it with a server.{id} line first");
                 return Err(Error::BadMembership(advice));
             };
@@ -58,13 +82,13 @@ impl Replica {
                 change.joining.entry(id).or_insert_with(|| line.clone());
             }
         }
-        let roster = change.applied_to(self.state.roster())?;
+        let roster = change.applied_to(state.roster())?;
         if let Some((id, _)) = roster.iter().find(|(_, member)| member.peer_port == 0) {
             return Err(Error::BadMembership(format!("server {id} would have no peer port")));
         }
         let participants = roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
         let (up, down): (Vec<_>, Vec<_>) =
-            participants.map(|(&id, _)| id).partition(|&id| self.zab.health(id) == Health::Up);
+            participants.map(|(&id, _)| id).partition(|id| self.conditions.up.contains(id));
         if up.len() <= down.len() {
             let down: Vec<_> = down.iter().map(ToString::to_string).collect();
             let (up, all, down) = (up.len(), up.len() + down.len(), down.join(", "));

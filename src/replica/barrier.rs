@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::{ConnectionId, Replica};
+use super::call::ConnectionId;
 use crate::{
     model::{SessionId, Zxid},
     zab::Time,
@@ -23,25 +23,22 @@ pub(super) struct Barriers {
     /// The last one that was asked.
     newest: BarrierId,
     passed: BarrierId,
-    next: Riders,
+    /// The one that has yet to be asked.
+    next: Barrier,
     asked: Option<Barrier>,
     /// Whether `asked` has been sent on the present stream.
     is_sent: bool,
     confirmed: VecDeque<(Barrier, Zxid)>,
 }
 
-struct Barrier {
+#[derive(Default)]
+pub(super) struct Barrier {
     id: BarrierId,
     /// No later than when it was first sent.
-    asked_at: Time,
-    riders: Riders,
-}
-
-#[derive(Default)]
-struct Riders {
-    readers: Vec<ConnectionId>,
+    pub asked_at: Time,
+    pub readers: Vec<ConnectionId>,
     /// The sessions whose timeouts the leader is to restart.
-    touches: Vec<SessionId>,
+    pub touches: Vec<SessionId>,
 }
 
 impl Barriers {
@@ -74,11 +71,10 @@ impl Barriers {
         }
         let barrier = self.asked.get_or_insert_with(|| {
             self.newest.0 += 1;
-            Barrier { id: self.newest, asked_at: now, riders: std::mem::take(&mut self.next) }
+            Barrier { id: self.newest, asked_at: now, ..std::mem::take(&mut self.next) }
         });
         self.is_sent = true;
-        let note: Vec<u8> =
-            barrier.riders.touches.iter().flat_map(|session| session.0.to_le_bytes()).collect();
+        let note: Vec<u8> = barrier.touches.iter().flat_map(|session| session.0.to_le_bytes()).collect();
         Some((barrier.id.0, note.into()))
     }
 
@@ -92,30 +88,21 @@ impl Barriers {
         }
     }
 
+    /// The next barrier that is passed, now that this server has applied so far.
+    pub fn next_passed(&mut self, applied: Zxid) -> Option<Barrier> {
+        let (barrier, _) = self.confirmed.pop_front_if(|(_, zxid)| *zxid <= applied)?;
+        self.passed = barrier.id;
+        Some(barrier)
+    }
+
     /// Takes the readers off every barrier, and returns them. The touches stay.
     pub fn abandon(&mut self) -> Vec<ConnectionId> {
         let barriers = self.confirmed.iter_mut().map(|(barrier, _)| barrier).chain(&mut self.asked);
-        let riders = barriers.map(|barrier| &mut barrier.riders).chain([&mut self.next]);
-        riders.flat_map(|riders| std::mem::take(&mut riders.readers)).collect()
+        barriers.chain([&mut self.next]).flat_map(|barrier| std::mem::take(&mut barrier.readers)).collect()
     }
 }
 
 /// The sessions that a question's note touches.
 pub(super) fn touches(note: &[u8]) -> impl Iterator<Item = SessionId> {
     note.as_chunks().0.iter().map(|&bytes| SessionId(u64::from_le_bytes(bytes)))
-}
-
-impl Replica {
-    pub(super) fn pass_barriers(&mut self) {
-        let applied = self.applied_zxid();
-        while let Some((barrier, _)) = self.barriers.confirmed.pop_front_if(|(_, zxid)| *zxid <= applied) {
-            self.barriers.passed = barrier.id;
-            for session in barrier.riders.touches {
-                self.confirm_lease(session, barrier.asked_at);
-            }
-            for connection in barrier.riders.readers {
-                self.run_queue(connection);
-            }
-        }
-    }
 }

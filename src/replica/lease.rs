@@ -1,16 +1,16 @@
-//! Keeps the sessions of this server's clients alive, and speaks to them only while they are.
+//! Keeps the sessions of this server's clients alive, and replies to them only while they are.
 //!
-//! A client takes anything that it receives as proof that its session lives, and trusts that for
-//! two thirds of the timeout. So output goes out only within a quarter of the timeout of a *touch*
-//! that the leader has confirmed. The leader lets a whole timeout pass after a touch, so the client
-//! doubts its locks before anyone else can gain them.
+//! Clients treat any reply as proof that their session is alive, and trust it for two thirds of the
+//! timeout. So a server replies only if a quorum has confirmed the session within the last quarter
+//! of its timeout. It gets that by a *touch*, which asks the leader to restart the timeout. A client
+//! therefore doubts its locks before anyone else can gain them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use super::{ConnectionId, Replica};
+use super::{barrier::Barriers, call::ConnectionId, connections::Connection};
 use crate::{model::SessionId, state::Attachment, zab::Time};
 
 #[derive(Default)]
@@ -86,56 +86,50 @@ impl Leases {
         }
     }
 
-    fn drop_if_idle(&mut self, session: SessionId) {
-        let is_idle = |lease: &Lease| lease.connections.is_empty() && !lease.is_due && lease.in_flight == 0;
-        if self.by_session.get(&session).is_some_and(is_idle) {
-            self.by_session.remove(&session);
-        }
-    }
-}
-
-impl Replica {
-    /// Whether a connection's output may go out now. If not, asks the leader.
-    pub(super) fn may_speak(&mut self, id: ConnectionId) -> bool {
-        let Some(connection) = self.connections.get(id) else { return false };
+    /// Whether a connection's output may go out now. If not, it asks the leader.
+    pub fn may_send(&mut self, connection: &Connection, now: Time, barriers: &mut Barriers) -> bool {
         let Some(Attachment { id: session, generation }) = connection.session else { return true };
-        let Some(lease) = self.leases.by_session.get_mut(&session) else { return false };
-        if lease.confirmed.is_some_and(|touched_at| self.now <= touched_at + lease.timeout / 4) {
+        let Some(lease) = self.by_session.get_mut(&session) else { return false };
+        if lease.confirmed.is_some_and(|touched_at| now <= touched_at + lease.timeout / 4) {
             return true;
         }
         // Events for a client that has died must not keep its session alive, and a live one speaks
         // every third of its timeout. But one that waits for replies may not be read from, and a
         // caller who only showed the password may speak elsewhere.
         let may_be_alive =
-            self.now <= lease.heard_at + lease.timeout / 2 || generation.is_none() || connection.has_reply();
+            now <= lease.heard_at + lease.timeout / 2 || generation.is_none() || connection.has_reply();
         if lease.in_flight == 0 && may_be_alive {
             lease.in_flight += 1;
-            self.barriers.touch(session);
+            barriers.touch(session);
         }
         false
     }
 
-    pub(super) fn touch_due_sessions(&mut self) {
-        while let Some(&(due_at, session)) = self.leases.due.first()
-            && due_at <= self.now
+    pub fn touch_those_due(&mut self, now: Time, barriers: &mut Barriers) {
+        while let Some(&(due_at, session)) = self.due.first()
+            && due_at <= now
         {
-            self.leases.due.pop_first();
-            let lease = self.leases.by_session.get_mut(&session).expect("a lease outlasts its touches");
+            self.due.pop_first();
+            let lease = self.by_session.get_mut(&session).expect("a lease outlasts its touches");
             lease.is_due = false;
             lease.in_flight += 1;
-            self.barriers.touch(session);
+            barriers.touch(session);
         }
     }
 
-    /// If the leader had proposed the session's expiry, that was applied before this barrier was
-    /// passed, and has closed the connections.
-    pub(super) fn confirm_lease(&mut self, session: SessionId, touched_at: Time) {
-        let lease = self.leases.by_session.get_mut(&session).expect("a lease outlasts its touches");
+    /// The leader has confirmed a touch. If it had proposed the session's expiry before, that has
+    /// been applied by now, and has closed the connections.
+    pub fn confirm(&mut self, session: SessionId, touched_at: Time) {
+        let lease = self.by_session.get_mut(&session).expect("a lease outlasts its touches");
         lease.in_flight -= 1;
         lease.confirmed = lease.confirmed.max(Some(touched_at));
-        for &connection in &lease.connections {
-            self.connections.wake(connection);
+        self.drop_if_idle(session);
+    }
+
+    fn drop_if_idle(&mut self, session: SessionId) {
+        let is_idle = |lease: &Lease| lease.connections.is_empty() && !lease.is_due && lease.in_flight == 0;
+        if self.by_session.get(&session).is_some_and(is_idle) {
+            self.by_session.remove(&session);
         }
-        self.leases.drop_if_idle(session);
     }
 }

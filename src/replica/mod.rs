@@ -1,365 +1,592 @@
-//! Joins the protocol to the state: a whole server, less its disk, network and clock.
+//! Applies the log to the state, and serves this server's clients from it.
 //!
-//! A write is numbered in the `outbox`, proposed, committed by `zab`, applied to `state` on every
-//! server (`apply`), and answered by the server that took it. A read waits its turn on its
-//! `connection` and, if it is linearizable, for a quorum round (`barrier`). Sessions are kept alive
-//! by the same rounds (`lease`) and ended by the leader (`expiry`). Changes fire `watches`.
+//! [`Replica`] is made of parts that each own their data, and its [`step`](Replica::step) fixes the
+//! order of their work. The server and the simulator both drive it through that one call.
 //!
-//! Like `zab`, it takes all the input that is waiting, then [`Replica::flush`], then gives up its
-//! [`Effect`]s. The simulator runs exactly this code.
+//! | Part | Its job |
+//! |---|---|
+//! | `connections` | Keeps each connection's requests and outputs in order |
+//! | `admission`, `outbox` | Check a write, number it, and propose it until it is applied |
+//! | `barrier` | Has the leader confirm that it still leads, for linearizable reads and for sessions |
+//! | `lease`, `expiry` | Keep sessions alive, and on the leader end them |
+//! | `watches` | Tells clients of changes |
 
 mod admission;
-mod apply;
-mod audit;
 mod barrier;
 mod call;
-mod calls;
-mod connection;
-mod effect;
+mod connections;
 mod expiry;
-mod history;
 mod lease;
-mod outage;
 mod outbox;
-mod output;
-mod status;
 mod watches;
 
 use std::{ops::RangeInclusive, time::Duration};
 
 pub use call::*;
-pub use effect::{Effect, Halt};
-pub use output::BACKLOG_BYTES;
 
 use self::{
-    audit::Audit, barrier::Barriers, connection::Connections, expiry::Expiry, history::History,
-    lease::Leases, outbox::Outbox, watches::Watches,
+    admission::Admission, barrier::Barriers, connections::Connections, expiry::Expiry, lease::Leases,
+    outbox::Outbox, watches::Watches,
 };
 use crate::{
-    model::{Role, Roster, ServerId, Zxid},
-    snapshot::{Image, StorageTask},
-    state::{Caller, State},
-    zab::{self, Base, Message, Recovered, StreamId, TaskId, Time, Zab},
+    consensus::{self, FromReplica, Generation, Quorum, Report, ToReplica},
+    limits::{self, Charge},
+    model::{Error, Path, Perms, Roster, ServerId, SessionId, Zxid},
+    snapshot::{self, Image},
+    state::{Attachment, Caller, Change, Command, Outcome, Read, RetryKey, Txn},
+    zab::{Batch, ListeningClock, Time},
 };
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub zab: zab::Settings,
-    /// How long requests wait for a quorum before they fail.
-    pub quorum_patience: Duration,
+    pub id: ServerId,
+    /// This server's `server.N` lines.
+    pub lines: Roster,
+    pub heartbeat: Duration,
     pub session_timeout_ms: RangeInclusive<u32>,
     pub max_value_bytes: usize,
     /// How often the leader looks for container and TTL nodes to delete.
     pub sweep_interval: Duration,
-    /// How often the state is offered to the disk thread, to check it and the files.
-    pub scrub_interval: Duration,
-    /// The least log between two snapshots. A large state waits for about its own size in log.
-    pub snapshot_log_bytes: u64,
     pub watch_history_bytes: usize,
-    /// The most that the writes which are taken and not yet applied may hold. Each connection's share
-    /// keeps them far below it, unless clients hang up on their writes and send more.
+    /// These two are [`limits::WAITING_WRITE_BYTES`] and [`limits::ALL_BACKLOGS_BYTES`], except in tests.
     pub waiting_write_bytes: usize,
-    /// The most events that wait for one flush, over all connections. One write can fire any number,
-    /// if it changes many nodes under many watchers.
-    pub waiting_events: usize,
+    pub backlog_bytes: usize,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    Open(ConnectionId, Caller),
+    Requests(ConnectionId, Vec<Request>),
+    /// The client has gone. Its writes go ahead, and its session lives on.
+    Close(ConnectionId),
+    Consensus(ToReplica),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Output(ConnectionId, Vec<Output>, Charge),
+    Consensus(consensus::Input),
 }
 
 pub struct Replica {
     settings: Settings,
-    zab: Zab,
-    state: State,
-    /// The place in the log that `state` stands for.
-    applied: Base,
-    bytes_since_snapshot: u64,
-    /// How much later than the least this server takes its snapshots, so that all do not at once.
-    snapshot_delay_percent: u64,
-
+    /// The state, and the place in the log that it stands for.
+    image: Image,
     connections: Connections,
+    admission: Admission,
     outbox: Outbox,
     barriers: Barriers,
     leases: Leases,
-    watches: Watches,
-    history: History,
-    audit: Audit,
     /// Only on an established leader.
     expiry: Option<Expiry>,
-
+    watches: Watches,
+    quorum: (Generation, Quorum),
+    is_stopping: bool,
+    clock: ListeningClock,
     now: Time,
-    wall_ms: i64,
     next_chores_at: Time,
-    next_scrub_at: Time,
-    /// Since when there has been no leader to work with.
-    stalled_since: Option<Time>,
-    disk_is_low: bool,
-    halted: bool,
-    roster: Roster,
+    /// For the next [`Report`].
+    digests: Vec<(Zxid, u64)>,
+    applied_bytes: u64,
     effects: Vec<Effect>,
 }
 
 impl Replica {
-    /// Applies what is known to be committed. `state` is the one at `recovered.base`, and `seed`
-    /// must differ from run to run.
-    pub fn new(settings: Settings, recovered: Recovered, state: State, seed: u64, now: Time) -> Replica {
-        let applied = recovered.base.clone();
-        let mut replica = Replica {
-            zab: Zab::new(settings.zab.clone(), recovered, seed, now),
-            state,
-            bytes_since_snapshot: 0,
-            snapshot_delay_percent: seed % 33,
-            connections: Connections::default(),
-            outbox: Outbox::new(settings.zab.id, seed),
+    /// `seed` must differ from run to run.
+    pub fn new(settings: Settings, image: Image, seed: u64, now: Time) -> Replica {
+        Replica {
+            connections: Connections::new(settings.backlog_bytes),
+            admission: Admission::new(
+                settings.lines.clone(),
+                settings.session_timeout_ms.clone(),
+                settings.max_value_bytes,
+            ),
+            outbox: Outbox::new(settings.id, seed),
             barriers: Barriers::default(),
             leases: Leases::default(),
-            watches: Watches::default(),
-            history: History::new(applied.zxid, settings.watch_history_bytes),
-            audit: Audit::default(),
             expiry: None,
+            watches: Watches::new(image.base.zxid, settings.watch_history_bytes),
+            quorum: (Generation::default(), Quorum::Electing),
+            is_stopping: false,
+            clock: ListeningClock::new(now, settings.heartbeat),
             now,
-            wall_ms: 0,
             next_chores_at: now,
-            next_scrub_at: now + settings.scrub_interval,
-            stalled_since: Some(now),
-            disk_is_low: false,
-            halted: false,
-            roster: Roster::new(),
+            digests: Vec::new(),
+            applied_bytes: 0,
             effects: Vec::new(),
-            applied,
+            image,
             settings,
+        }
+    }
+
+    /// Acts on all the input that is waiting. Call it several times in a heartbeat even if there is none.
+    ///
+    /// One write can take long to apply, and sessions must not be judged by an old reading of the
+    /// time, so it is given the monotonic `clock` itself.
+    pub fn step(
+        &mut self,
+        clock: impl Fn() -> Time,
+        wall_ms: i64,
+        inputs: impl IntoIterator<Item = Input>,
+    ) -> Vec<Effect> {
+        self.now = clock();
+        self.clock.advance(self.now);
+        for input in inputs {
+            match input {
+                Input::Open(id, caller) => self.connections.open(id, caller),
+                // They are never looked at, and their connection closes when the server stops.
+                Input::Requests(..) if self.is_stopping => {}
+                Input::Requests(id, requests) => self.submit(id, requests),
+                Input::Close(id) => drop(self.remove(id)),
+                Input::Consensus(message) => {
+                    self.now = clock();
+                    self.take(message);
+                }
+            }
+        }
+        self.now = clock();
+        if self.now >= self.next_chores_at {
+            self.do_chores(wall_ms);
+        }
+        if self.quorum.1 == Quorum::Lost {
+            self.fail_what_needs_a_quorum();
+        }
+        self.pass_barriers();
+        self.now = clock();
+        self.send_outputs();
+        self.send_to_leader();
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    pub fn connection_reports(&self) -> Vec<ConnectionReport> {
+        let session_of = |id| Some((id, self.image.state.session(id)?.timeout_ms));
+        let reports = self.connections.iter().map(|(id, connection)| ConnectionReport {
+            session: connection.session.and_then(|attachment| session_of(attachment.id)),
+            watched: self.watches.paths_of(id).cloned().collect(),
+        });
+        reports.collect()
+    }
+
+    fn take(&mut self, message: ToReplica) {
+        match message {
+            ToReplica::Committed(batch) => self.apply(&batch),
+            ToReplica::Installed(image) => self.install(*image),
+            ToReplica::Quorum(generation, quorum) => {
+                (self.quorum, self.next_chores_at) = ((generation, quorum), self.now);
+                self.outbox.rewind();
+                self.barriers.ask_again();
+                self.expiry = (quorum == Quorum::Leading)
+                    .then(|| Expiry::new(&self.image.state, self.settings.sweep_interval, self.clock.now()));
+            }
+            ToReplica::Confirmed { id, zxid } => self.barriers.confirm(id, zxid),
+            ToReplica::Note(question, note) => {
+                if let Some(expiry) = &mut self.expiry {
+                    barrier::touches(&note)
+                        .for_each(|id| expiry.extend(&self.image.state, id, self.clock.now()));
+                    self.tell(FromReplica::Noted(question));
+                }
+            }
+            ToReplica::ImageWanted(purpose) => {
+                self.tell(FromReplica::Image(purpose, Box::new(self.image.clone())))
+            }
+            ToReplica::Conditions(conditions) => {
+                self.admission.conditions = conditions;
+                if let Err(doubt) = self.admission.check_state() {
+                    self.close_each(|_, _| true, doubt);
+                }
+            }
+            ToReplica::Stop => self.is_stopping = true,
+        }
+    }
+
+    fn do_chores(&mut self, wall_ms: i64) {
+        self.next_chores_at = self.now + self.settings.heartbeat / 2;
+        self.leases.touch_those_due(self.now, &mut self.barriers);
+        self.watches.report_progress(&mut self.connections);
+        let Image { base, state } = &self.image;
+        let decisions =
+            self.expiry.as_mut().and_then(|expiry| expiry.decide(state, self.clock.now(), wall_ms));
+        let report = Report {
+            applied: base.zxid,
+            digest: state.digest(),
+            digests: std::mem::take(&mut self.digests),
+            applied_bytes: self.applied_bytes,
+            membership: base.membership.clone(),
+            roster: state.roster().clone(),
+            roster_version: state.roster_version(),
+            summary: state.summary(),
+            snapshot_bytes: state.snapshot_bytes(),
+            watches: self.watches.count() as u64,
+            is_drained: self.is_stopping && self.outbox.front().is_none(),
         };
-        replica.check_rules();
-        replica.absorb();
-        replica
+        decisions.into_iter().for_each(|payloads| self.tell(FromReplica::Propose(payloads)));
+        self.tell(FromReplica::Report(Box::new(report)));
     }
 
-    /// Tells it the time, on the monotonic clock and on the wall. Call it before a run of inputs.
-    pub fn advance(&mut self, now: Time, wall_ms: i64) {
-        (self.now, self.wall_ms) = (now, wall_ms);
-        self.zab.advance(now);
-    }
-
-    pub fn open(&mut self, id: ConnectionId, caller: Caller) {
-        self.connections.open(id, caller);
-    }
-
-    /// The client has gone. Its writes go ahead, and its session lives on.
-    pub fn close(&mut self, id: ConnectionId) {
-        if let Some(connection) = self.connections.remove(id) {
-            self.release(id, &connection);
-        }
-    }
-
-    pub fn receive(&mut self, from: ServerId, message: Message) {
-        self.zab.receive(from, message);
-    }
-
-    /// See [`Zab::link_reset`].
-    pub fn link_reset(&mut self, peer: ServerId, is_linked: bool) {
-        self.zab.link_reset(peer, is_linked);
-    }
-
-    /// See [`Zab::handshake_failed`].
-    pub fn handshake_failed(&mut self, peer: ServerId) {
-        self.zab.handshake_failed(peer);
-    }
-
-    pub fn stored(&mut self, task_id: TaskId) {
-        self.zab.stored(task_id);
-    }
-
-    pub fn receive_snapshot(&mut self, from: ServerId, stream: StreamId, image: Image) {
-        self.absorb();
-        if let Some(task_id) = self.zab.accept_snapshot(from, stream, image.base.clone()) {
-            self.effects.push(Effect::Store(Some(task_id), StorageTask::Install(image.clone())));
-            self.jump_to(image);
-        }
-    }
-
-    pub fn snapshot_failed(&mut self, to: ServerId, stream: StreamId) {
-        self.zab.snapshot_failed(to, stream);
-    }
-
-    pub fn transfer_leadership(&mut self, successor: Option<ServerId>) {
-        self.zab.transfer_leadership(successor);
-    }
-
-    /// Hands over any leadership, and seeks none again: the server is about to stop.
-    pub fn retire(&mut self) {
-        self.zab.retire();
-    }
-
-    /// After [`Replica::retire`]: whether stopping now would hold up nobody.
-    pub fn may_stop(&self) -> bool {
-        let has_successor = self.zab.membership().voters().any(|id| self.zab.latest_vote(id).is_some());
-        let is_settled = self.zab.is_serving() && self.outbox.front().is_none();
-        match self.zab.role() {
-            // Its vote may be needed to elect the successor.
-            Role::Looking => !has_successor || self.has_no_quorum(),
-            Role::Leading => is_settled && !has_successor,
-            Role::Following | Role::Observing => is_settled,
-        }
-    }
-
-    /// While any voter's disk is low, every server refuses the writes that would grow the tree.
-    /// Deletes free no room until a snapshot is saved, so each report of a low disk asks for one.
-    pub fn set_disk_low(&mut self, is_low: bool) {
-        self.disk_is_low = is_low;
-        if is_low && !self.halted {
-            self.effects.push(Effect::Store(None, StorageTask::Compact(self.image())));
-        }
-    }
-
-    /// Whether clients are served: it has caught up with a leader, and has the same state.
-    pub fn is_ready(&self) -> bool {
-        self.zab.is_serving() && self.audit.doubt().is_none()
-    }
-
-    /// See [`State::snapshot_bytes`].
-    pub fn snapshot_bytes(&self) -> u64 {
-        self.state.snapshot_bytes()
-    }
-
-    /// See [`Zab::mark_committed`].
-    pub fn mark_committed(&mut self) {
-        self.zab.mark_committed();
-    }
-
-    /// The first part of a flush, if the caller wants it sooner: the messages and disk tasks that
-    /// the input calls for. The disk can then work while this server applies what has been
-    /// committed. No input may come between this and the flush.
-    pub fn dispatch(&mut self) -> Vec<Effect> {
-        if !self.halted {
-            self.send_to_leader();
-            self.zab.flush(self.wall_ms);
-            let outgoing = self.zab.take_outgoing().collect();
-            self.carry_out(outgoing);
-        }
-        std::mem::take(&mut self.effects)
-    }
-
-    /// The second part, which alone may take long: applies what has been committed.
-    pub fn absorb(&mut self) {
-        let (before, effects) = (self.applied.zxid, self.zab.take_effects());
-        self.carry_out(effects);
-        if self.applied.zxid > before {
-            self.effects.push(Effect::Store(None, StorageTask::NoteCommitted(self.applied.zxid)));
-        }
-    }
-
-    /// Acts on all the input since the last call. Call it several times in a heartbeat even if
-    /// there is none.
-    pub fn flush(&mut self) -> Vec<Effect> {
-        if !self.halted {
-            self.absorb();
-            if self.now >= self.next_chores_at {
-                self.next_chores_at = self.now + self.settings.zab.heartbeat / 2;
-                self.do_chores();
+    fn pass_barriers(&mut self) {
+        while let Some(passed) = self.barriers.next_passed(self.image.base.zxid) {
+            for session in passed.touches {
+                self.leases.confirm(session, passed.asked_at);
+                self.leases.connections_of(session).into_iter().for_each(|id| _ = self.connections.wake(id));
             }
-            // Applying a batch can free writes or raise questions, which should not wait for a tick.
-            loop {
-                self.send_to_leader();
-                self.zab.flush(self.wall_ms);
-                self.absorb();
-                self.fail_if_stalled();
-                self.pass_barriers();
-                self.emit_outputs();
-                if !self.has_more_for_leader() {
-                    break;
-                }
-            }
-        }
-        std::mem::take(&mut self.effects)
-    }
-
-    pub fn image(&self) -> Image {
-        Image { base: self.applied.clone(), state: self.state.clone() }
-    }
-
-    pub fn zab(&self) -> &Zab {
-        &self.zab
-    }
-
-    pub fn applied_zxid(&self) -> Zxid {
-        self.applied.zxid
-    }
-
-    /// Carries out the protocol's effects, or passes them on.
-    fn carry_out(&mut self, effects: Vec<zab::Effect>) {
-        for effect in effects {
-            match effect {
-                _ if self.halted => return,
-                zab::Effect::Send { to, message } => self.effects.push(Effect::Send { to, message }),
-                zab::Effect::Store(task_id, task) => {
-                    self.effects.push(Effect::Store(Some(task_id), StorageTask::Log(task)));
-                }
-                zab::Effect::Deliver(batch) => self.apply(&batch),
-                zab::Effect::SendSnapshot { to, stream } => {
-                    self.effects.push(Effect::SendSnapshot { to, stream, image: self.image() });
-                }
-                zab::Effect::Serving => self.resume(),
-                zab::Effect::Confirmed { id, zxid } => self.barriers.confirm(id, zxid),
-                zab::Effect::Note(note) => self.take_touches(&note),
-                zab::Effect::RoleChanged(transition) => {
-                    self.expiry = None;
-                    self.stalled_since.get_or_insert(self.zab.listening_time());
-                    self.effects.push(Effect::RoleChanged(transition));
-                }
-            }
+            passed.readers.into_iter().for_each(|id| self.run_queue(id, false));
         }
     }
 
-    /// There is a new stream to a leader, and whatever was sent on the last may be lost.
-    fn resume(&mut self) {
-        self.stalled_since = None;
-        self.outbox.rewind();
-        self.barriers.ask_again();
-        if self.zab.role() == Role::Leading {
-            self.expiry = Some(Expiry::new(&self.state, self.zab.listening_time()));
-        }
-    }
-
-    fn has_more_for_leader(&self) -> bool {
-        self.stalled_since.is_none() && (self.outbox.has_sendable() || self.barriers.has_question())
+    fn send_outputs(&mut self) {
+        self.connections.take_too_slow().into_iter().for_each(|id| self.close(id, Error::TooSlow));
+        self.connections.flush(
+            self.image.base.zxid,
+            |connection| self.leases.may_send(connection, self.now, &mut self.barriers),
+            |id, outputs, charge| self.effects.push(Effect::Output(id, outputs, charge)),
+        );
     }
 
     fn send_to_leader(&mut self) {
-        if self.stalled_since.is_some() {
-            return;
-        }
-        while let Some(payloads) = self.outbox.next_to_send() {
-            self.zab.propose(payloads);
-        }
-        if let Some((id, note)) = self.barriers.next_question(self.now) {
-            self.zab.confirm(id, note);
-        }
-    }
-
-    fn do_chores(&mut self) {
-        self.touch_due_sessions();
-        self.report_progress();
-        self.propose_expiries();
-        if self.expiry.is_some() {
-            self.zab.reconcile(self.state.roster());
-        }
-        if self.roster != self.zab.membership().roster {
-            self.roster = self.zab.membership().roster.clone();
-            self.effects.push(Effect::Roster(self.roster.clone()));
-        }
-        self.exchange_gossips();
-        if self.now >= self.next_scrub_at {
-            self.next_scrub_at = self.now + self.settings.scrub_interval;
-            self.effects.push(Effect::Store(None, StorageTask::Scrub(self.image())));
-        }
-        if self.has_no_quorum() {
-            if self.zab.history_is_lost() {
-                self.halt(Halt::HistoryLost);
-            } else if let Some((peer, conflict)) = self.zab.superseded_by() {
-                self.halt(Halt::Superseded(peer, conflict));
+        if matches!(self.quorum.1, Quorum::Leading | Quorum::Following) {
+            while let Some(payloads) = self.outbox.next_to_send() {
+                self.tell(FromReplica::Propose(payloads));
+            }
+            if let Some((id, note)) = self.barriers.next_question(self.now) {
+                self.tell(FromReplica::Confirm { id, note });
             }
         }
     }
 
-    fn halt(&mut self, halt: Halt) {
-        self.halted = true;
-        self.effects.push(Effect::Halt(halt));
+    fn tell(&mut self, message: FromReplica) {
+        self.effects.push(Effect::Consensus(consensus::Input::Replica(self.quorum.0, message)));
+    }
+}
+
+/// Taking requests, and answering those that are not writes.
+impl Replica {
+    fn submit(&mut self, id: ConnectionId, requests: Vec<Request>) {
+        if let Err(doubt) = self.admission.check_state() {
+            return self.close(id, doubt);
+        }
+        let Some(connection) = self.connections.wake(id) else { return };
+        connection.reserve(requests.len());
+        connection.session.inspect(|session| self.leases.hear(session.id, self.now));
+        for Request { tag, call } in requests {
+            let call = match call {
+                // Refusing just this one would let the connection's later writes overtake it.
+                Call::Write { .. } if self.outbox.bytes() >= self.settings.waiting_write_bytes => {
+                    let limit = self.settings.waiting_write_bytes;
+                    let cause = format!("this server is at its limit of {limit} bytes of writes in flight");
+                    return self.close(id, Error::Unavailable(cause));
+                }
+                Call::Write { command, retry } => match self.take_write(id, tag, command, retry) {
+                    Ok(()) => continue,
+                    Err(error) => Call::Refuse(error),
+                },
+                call => call,
+            };
+            let barrier = self.needs_barrier(&call).then(|| self.barriers.join(id));
+            let Some(connection) = self.connections.wake(id) else { return };
+            if let Call::Identify(caller) = &call {
+                // The writes behind it are about to be stamped, and cannot wait for its turn.
+                connection.caller = caller.clone();
+            }
+            if barrier.is_none() && connection.is_idle() {
+                self.answer(id, tag, call);
+            } else {
+                connection.push_call(tag, call, barrier);
+            }
+        }
+    }
+
+    fn take_write(
+        &mut self,
+        id: ConnectionId,
+        tag: u64,
+        command: Command,
+        retry: Option<RetryKey>,
+    ) -> Result<(), Error> {
+        let Some(connection) = self.connections.wake(id) else { return Ok(()) };
+        let (caller, session) = (connection.caller.clone(), connection.session);
+        let command = self.admission.admit(&self.image.state, &caller, command)?;
+        let txn = Txn { origin: None, caller, session, retry, command };
+        self.outbox.push(id, txn, limits::max_write_bytes(self.settings.max_value_bytes))?;
+        connection.push_write(tag, self.now);
+        Ok(())
+    }
+
+    fn needs_barrier(&self, call: &Call) -> bool {
+        match call {
+            Call::Read { freshness, .. } => *freshness == Freshness::Linearizable,
+            Call::Sync => true,
+            // This server may only be behind, and must not call a thing missing on that account.
+            Call::Join { id, .. } => self.image.state.session(*id).is_none(),
+            Call::AwaitTurn { ticket, .. } => self.image.state.peek(ticket).is_none(),
+            Call::Subscribe { subscription, .. } => subscription.after > Some(self.image.base.zxid),
+            _ => false,
+        }
+    }
+
+    /// Answers the calls before the connection's next write. If that write is about to be applied,
+    /// it serves as their barrier, since it was proposed after they came.
+    fn run_queue(&mut self, id: ConnectionId, is_before_write: bool) {
+        while let Some(connection) = self.connections.wake(id)
+            && let Some((tag, call)) =
+                connection.next_call(|it| is_before_write || self.barriers.is_passed(it))
+        {
+            self.answer(id, tag, call);
+        }
+    }
+
+    fn answer(&mut self, id: ConnectionId, tag: u64, call: Call) {
+        // A stream's first outputs come after its reply.
+        let stream = matches!(call, Call::Subscribe { .. } | Call::AwaitTurn { .. }).then(|| call.clone());
+        let (result, zxid) = (self.perform(id, call), self.image.base.zxid);
+        let started = stream.filter(|_| result.is_ok());
+        if let Some(connection) = self.connections.wake(id) {
+            connection.send(Output::Reply { tag, zxid, result }, zxid);
+        }
+        match started {
+            Some(Call::Subscribe { id: stream, subscription }) => {
+                self.watches.replay(id, stream, &subscription, &mut self.connections);
+            }
+            Some(Call::AwaitTurn { ticket, .. }) => {
+                self.watches.grant_if_first(&ticket, &self.image, &mut self.connections)
+            }
+            _ => {}
+        }
+    }
+
+    fn perform(&mut self, id: ConnectionId, call: Call) -> Result<Reply, Error> {
+        match call {
+            Call::Write { .. } => unreachable!("writes are answered when they are applied"),
+            Call::Read { read, watch, .. } => return self.read(id, read, watch),
+            Call::Join { id: session, password } => {
+                let found = self.image.state.session(session).filter(|found| found.password == password);
+                let timeout_ms = found.ok_or(Error::SessionExpired)?.timeout_ms;
+                self.attach(id, Attachment { id: session, generation: None }, timeout_ms);
+                return Ok(Reply::Joined { timeout_ms });
+            }
+            Call::Sync | Call::Ping | Call::Identify(_) => {}
+            Call::Refuse(error) => return Err(error),
+            Call::AddWatch { path, kind } => self.watches.arm(id, path, kind)?,
+            Call::FindWatch { path, kinds, remove } => self.watches.find(id, path, kinds, remove)?,
+            Call::RestoreWatches(rearm) => {
+                self.watches.restore(id, *rearm, &self.image, &mut self.connections)?
+            }
+            Call::Subscribe { id: stream, subscription } => {
+                self.check_stream(id, &subscription.path)?;
+                self.watches.subscribe(id, stream, &subscription, self.image.base.zxid)?;
+            }
+            Call::AwaitTurn { id: stream, ticket } => {
+                self.check_stream(id, &ticket)?;
+                self.watches.await_turn(id, stream, &ticket, &self.image)?;
+            }
+            Call::Unsubscribe { id: stream } => self.watches.unsubscribe(id, stream),
+        }
+        Ok(Reply::Done)
+    }
+
+    /// Reading and arming are one step, so no change can fall between them.
+    fn read(&mut self, id: ConnectionId, read: Read, watch: bool) -> Result<Reply, Error> {
+        let connection = self.connections.get(id).ok_or(Error::NoQuorum)?;
+        let answer = self.image.state.read(&connection.caller, connection.session.map(|it| it.id), &read);
+        match (read, &answer) {
+            _ if !watch => {}
+            (Read::Data(path), Ok(_)) | (Read::Stat(path), Ok(_) | Err(Error::NoNode(_))) => {
+                self.watches.arm(id, path, WatchKind::Data)?;
+            }
+            (Read::Subtree(path), Ok(_)) => self.watches.arm(id, path, WatchKind::Children)?,
+            _ => {}
+        }
+        answer.map(Reply::Read)
+    }
+
+    fn check_stream(&self, id: ConnectionId, path: &Path) -> Result<(), Error> {
+        match (self.connections.get(id), self.image.state.peek(path)) {
+            (Some(it), Some((_, acl))) if !it.caller.may(Perms::READ, acl) => {
+                Err(Error::NoAuth(path.clone()))
+            }
+            _ if self.quorum.1 == Quorum::Lost => Err(Error::NoQuorum),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Applying the log, and answering writes.
+impl Replica {
+    fn apply(&mut self, batch: &Batch) {
+        let mut changes = Vec::new();
+        for (zxid, txn) in snapshot::writes_in(batch) {
+            if self.image.admit(&txn) {
+                self.apply_write(zxid, batch.time_ms, txn, &mut changes);
+            }
+        }
+        self.image.finish(batch, &mut changes);
+        self.watches.publish(&mut changes, &self.image, &mut self.connections);
+        self.digests.push((self.image.base.zxid, self.image.state.digest()));
+        self.applied_bytes += batch.bytes() as u64;
+    }
+
+    fn apply_write(&mut self, zxid: Zxid, time_ms: i64, txn: Txn, changes: &mut Vec<Change>) {
+        let client = (txn.origin.is_some() && txn.origin == self.outbox.front()).then(|| self.outbox.pop());
+        client.into_iter().for_each(|id| self.run_queue(id, true));
+        let opens = matches!(txn.command, Command::OpenSession { .. });
+        let result = self.image.state.apply(zxid, time_ms, txn, changes);
+        self.image.base.zxid = zxid;
+        self.watches.publish(changes, &self.image, &mut self.connections);
+        match result {
+            Ok(Outcome::Session { attachment, .. }) => {
+                self.session_attached(attachment, opens, client, result)
+            }
+            Ok(Outcome::SessionEnded(session)) => self.session_ended(session, client, result),
+            _ => _ = self.answer_write(client, result),
+        }
+        client.into_iter().for_each(|id| self.run_queue(id, false));
+    }
+
+    /// Tells when the write was taken, if its client is still there.
+    fn answer_write(&mut self, client: Option<ConnectionId>, result: Result<Outcome, Error>) -> Option<Time> {
+        Some(self.connections.wake(client?)?.answer_write(self.image.base.zxid, result.map(Reply::Written)))
+    }
+
+    fn session_attached(
+        &mut self,
+        attachment: Attachment,
+        opens: bool,
+        client: Option<ConnectionId>,
+        result: Result<Outcome, Error>,
+    ) {
+        // A repeated request gets its first result, though the session may since have ended.
+        let Some(timeout_ms) = self.image.state.session(attachment.id).map(|session| session.timeout_ms)
+        else {
+            self.answer_write(client, Err(Error::SessionExpired));
+            return;
+        };
+        let is_new = opens && attachment.generation == Some(self.image.base.zxid);
+        match &mut self.expiry {
+            Some(expiry) if is_new => expiry.start(attachment.id, timeout_ms, self.clock.now()),
+            Some(expiry) => expiry.extend(&self.image.state, attachment.id, self.clock.now()),
+            None => {}
+        }
+        if let Some((client, taken_at)) = client.zip(self.answer_write(client, result)) {
+            self.attach(client, attachment, timeout_ms);
+            if is_new {
+                self.leases.confirm_opening(attachment.id, taken_at);
+            }
+        }
+        self.close_the_detached(self.leases.connections_of(attachment.id));
+    }
+
+    fn session_ended(
+        &mut self,
+        session: SessionId,
+        client: Option<ConnectionId>,
+        result: Result<Outcome, Error>,
+    ) {
+        self.expiry.as_mut().map(|expiry| expiry.forget(session));
+        if let Some((client, _)) = client.zip(self.answer_write(client, result)) {
+            // Its output ends with the news that the session is over, so none of it can mislead.
+            self.hang_up(client, Error::SessionExpired, true);
+        }
+        self.close_the_detached(self.leases.connections_of(session));
+    }
+
+    fn attach(&mut self, id: ConnectionId, attachment: Attachment, timeout_ms: u32) {
+        let Some(connection) = self.connections.wake(id) else { return };
+        if let Some(before) = connection.session.replace(attachment) {
+            self.leases.detach(before.id, id);
+        }
+        self.leases.attach(attachment.id, timeout_ms, id, self.now);
+    }
+
+    /// Takes the leader's snapshot as the state. The results and events that it skips are lost, so
+    /// the connections that were waiting for any are closed.
+    fn install(&mut self, image: Image) {
+        self.image = image;
+        self.digests.clear();
+        self.close_the_detached(self.leases.connections().collect());
+        while let Some(front) = self.outbox.front()
+            && front.number < self.image.state.next_number(front.server, front.boot)
+        {
+            let client = self.outbox.pop();
+            self.close(client, Error::OutcomeUnknown);
+        }
+        let cause = Error::Unavailable("this server fell behind and caught up by snapshot".into());
+        self.close_each(|watches, id| watches.paths_of(id).next().is_some(), cause);
+        self.watches = Watches::new(self.image.base.zxid, self.settings.watch_history_bytes);
+    }
+}
+
+/// Closing connections.
+impl Replica {
+    fn fail_what_needs_a_quorum(&mut self) {
+        let abandoned = self.outbox.abandon();
+        for (id, error) in &abandoned {
+            self.fail_waiting_reads(*id);
+            self.answer_write(Some(*id), Err(error.clone()));
+        }
+        let mut closing: Vec<_> =
+            self.leases.connections().chain(self.watches.streaming_connections()).collect();
+        // A write that is on its way here must not overtake one that its client is about to repeat.
+        closing.extend(abandoned.into_iter().map(|(id, _)| id));
+        self.barriers.abandon().iter().chain(&closing).for_each(|&id| self.fail_waiting_reads(id));
+        closing.into_iter().for_each(|id| self.close(id, Error::NoQuorum));
+    }
+
+    /// Answers all that stands before the connection's next write, failing what needs a quorum.
+    fn fail_waiting_reads(&mut self, id: ConnectionId) {
+        self.run_queue(id, false);
+        while let Some((tag, _)) = self.connections.wake(id).and_then(|it| it.next_call(|_| true)) {
+            self.answer(id, tag, Call::Refuse(Error::NoQuorum));
+            self.run_queue(id, false);
+        }
+    }
+
+    /// Closes those of `ids` whose session has ended, or has been resumed on another connection.
+    fn close_the_detached(&mut self, ids: Vec<ConnectionId>) {
+        for id in ids {
+            let Some(held) = self.connections.get(id).and_then(|connection| connection.session) else {
+                continue;
+            };
+            match self.image.state.session(held.id) {
+                None => self.hang_up(id, Error::SessionExpired, false),
+                Some(session)
+                    if held.generation.is_some_and(|generation| generation != session.generation) =>
+                {
+                    self.hang_up(id, Error::SessionMoved, false);
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    fn close_each(&mut self, test: impl Fn(&Watches, ConnectionId) -> bool, cause: Error) {
+        let ids: Vec<_> =
+            self.connections.iter().map(|(id, _)| id).filter(|&id| test(&self.watches, id)).collect();
+        ids.into_iter().for_each(|id| self.close(id, cause.clone()));
+    }
+
+    /// Closes a connection from this side. Output that its session's lease does not cover is lost.
+    fn close(&mut self, id: ConnectionId, cause: Error) {
+        let is_covered =
+            self.connections.get(id).is_some_and(|it| self.leases.may_send(it, self.now, &mut self.barriers));
+        self.hang_up(id, cause, is_covered);
+    }
+
+    fn hang_up(&mut self, id: ConnectionId, cause: Error, keep_output: bool) {
+        if let Some(outputs) = self.remove(id) {
+            let mut outputs = if keep_output { outputs } else { Vec::new() };
+            outputs.push(Output::Closed(cause));
+            self.effects.push(Effect::Output(id, outputs, Charge::default()));
+        }
+    }
+
+    /// Takes a connection out of every part, and gives the outputs that it had yet to be sent.
+    fn remove(&mut self, id: ConnectionId) -> Option<Vec<Output>> {
+        let (session, outputs) = self.connections.remove(id)?;
+        session.inspect(|session| self.leases.detach(session.id, id));
+        self.watches.forget(id);
+        Some(outputs)
     }
 }

@@ -5,16 +5,13 @@
 
 use std::collections::VecDeque;
 
-use super::ConnectionId;
+use super::call::ConnectionId;
 use crate::{
+    limits::PROPOSED_BYTES,
     model::{Error, ServerId},
     state::{Origin, Txn},
     zab::{BATCH_BYTES, Payloads},
 };
-
-/// The most that one server has on its way through the ensemble. This is what bounds the leader's
-/// queues, and how long a newcomer's write can wait behind them.
-const WINDOW_BYTES: usize = 8 << 20;
 
 pub(super) struct Outbox {
     /// The oldest waiting write's origin.
@@ -67,7 +64,7 @@ impl Outbox {
     }
 
     pub fn has_sendable(&self) -> bool {
-        self.sent < self.waiting.len() && self.sent_bytes < WINDOW_BYTES
+        self.sent < self.waiting.len() && self.sent_bytes < PROPOSED_BYTES
     }
 
     pub fn next_to_send(&mut self) -> Option<Payloads> {

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use bytes::Bytes;
 
 use super::{
-    Base, Batch, Binding, Candidate, Conflict, DiskId, DiskTask, Effect, Membership, Message, Recovered,
-    Settings, StreamId, TaskId, Time, Vote, founding,
+    Base, Batch, Binding, Candidate, Conflict, DiskId, DiskTask, Effect, ListeningClock, Membership, Message,
+    Pace, Reason, Recovered, Settings, StreamId, TaskId, Time, Vote, founding,
     log::Log,
     peers::{Peers, Rival},
     writer::Writer,
@@ -37,7 +37,9 @@ pub(super) struct Core {
     pub round: u64,
     /// The server is about to stop.
     pub is_retiring: bool,
-    /// Time spent listening; see [`Core::advance`].
+    pub pace: Pace,
+    pub clock: ListeningClock,
+    /// The clock's latest reading.
     pub now: Time,
     pub started_at: Time,
     pub wall_ms: i64,
@@ -46,7 +48,6 @@ pub(super) struct Core {
     /// The membership with which this server would found a cluster, on the disks that it has seen.
     seed: Membership,
     last_stream: StreamId,
-    real_now: Time,
     vote_due: Time,
     marked: Zxid,
     marked_at: Time,
@@ -82,7 +83,8 @@ impl Core {
                 settings.rules,
             ),
             last_stream: StreamId(seed),
-            real_now: now,
+            pace: Pace::KeepingUp,
+            clock: ListeningClock::new(now, settings.heartbeat),
             vote_due: now,
             marked: committed,
             marked_at: now,
@@ -97,11 +99,15 @@ impl Core {
         self.settings.id
     }
 
-    /// A long gap between calls means that this server was stalled, not that its peers were silent,
-    /// so it counts as a short one.
-    pub fn advance(&mut self, real_now: Time) {
-        self.now += real_now.saturating_sub(self.real_now).min(2 * self.settings.heartbeat);
-        self.real_now = self.real_now.max(real_now);
+    /// Why this server must neither lead, follow nor vote.
+    pub fn reason_to_abstain(&self) -> Option<Reason> {
+        if self.writer.waiting_since().is_some_and(|since| self.now > since + self.settings.disk_timeout) {
+            Some(Reason::DiskStuck)
+        } else if self.pace == Pace::Stuck {
+            Some(Reason::StateStuck)
+        } else {
+            self.outnumbered_by().map(|_| Reason::Outnumbered)
+        }
     }
 
     pub fn has_timed_out(&self, heard_at: Time) -> bool {
@@ -188,10 +194,6 @@ impl Core {
         let committed = self.log.committed();
         self.log.trim(self.settings.catch_up_bytes, cursor.unwrap_or(committed));
         self.log.trim(self.settings.catch_up_bytes.saturating_mul(PIN_FACTOR), committed);
-    }
-
-    pub fn disk_is_stuck(&self) -> bool {
-        self.writer.waiting_since().is_some_and(|since| self.now > since + self.settings.disk_timeout)
     }
 
     fn bind(&mut self) {

@@ -23,17 +23,27 @@ pub enum Effect {
         stream: StreamId,
     },
     /// There is a new stream to an established leader, or this server has become one.
-    Serving,
+    Serving {
+        is_leader: bool,
+    },
     /// The answer to [`Zab::confirm`](super::Zab::confirm). Every write that was committed before
     /// the question lies at or before `zxid`; if it had a note, so does every write that was
-    /// proposed before the leader saw the note.
+    /// proposed before the note was taken in.
     Confirmed {
         id: u64,
         zxid: Zxid,
     },
-    /// On the leader: a question's note.
-    Note(Bytes),
+    /// On the leader: a question's note. The question waits for [`Zab::noted`](super::Zab::noted).
+    Note(Question, Bytes),
     RoleChanged(Transition),
+}
+
+/// A request that the leader prove that it still leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Question {
+    /// `None` for the leader itself.
+    pub(super) asker: Option<(ServerId, StreamId)>,
+    pub(super) id: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +80,7 @@ pub enum Reason {
     HandedOver(ServerId),
 
     DiskStuck,
+    StateStuck,
     Outnumbered,
 }
 
@@ -100,6 +111,7 @@ impl fmt::Display for Reason {
             Reason::CounterExhausted => write!(f, "the zxid counter ran out"),
             Reason::HandedOver(id) => write!(f, "leadership was handed to server {id}"),
             Reason::DiskStuck => write!(f, "the disk has stopped answering"),
+            Reason::StateStuck => write!(f, "applying the log has stopped making progress"),
             Reason::Outnumbered => write!(f, "too many of the servers in sight have another history"),
         }
     }

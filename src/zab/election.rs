@@ -38,7 +38,7 @@ impl Looking {
     }
 
     pub fn decide(&mut self, core: &mut Core) -> Option<Decision> {
-        if core.disk_is_stuck() || core.outnumbered_by().is_some() {
+        if core.reason_to_abstain().is_some() {
             (self.choice, self.quorum_since) = (None, None);
             return None;
         }

@@ -8,8 +8,6 @@ use crate::model::{ClusterId, Epoch, Role, ServerId, Zxid};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
     Vote(Box<Vote>),
-    /// The sender is in the middle of a long step, so its silence means nothing.
-    Busy,
     ToLeader(StreamId, Upstream),
     ToFollower(StreamId, Downstream),
 }

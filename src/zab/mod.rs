@@ -16,6 +16,7 @@
 //! `docs/protocol.md` has the full rules.
 
 mod batch;
+mod clock;
 mod conflict;
 mod core;
 mod disk;
@@ -36,9 +37,10 @@ use std::time::Duration;
 
 pub use batch::{Batch, Body, Payloads};
 use bytes::Bytes;
+pub use clock::{ListeningClock, Time};
 pub use conflict::Conflict;
 pub use disk::{Base, DiskTask, Recovered, TaskId};
-pub use effect::{Effect, Reason, Transition};
+pub use effect::{Effect, Question, Reason, Transition};
 pub use lineage::{EpochStart, Lineage};
 pub use membership::{DiskId, Membership, Seats};
 pub use message::{Binding, Candidate, Downstream, LogOutline, Message, StreamId, Upstream, Vote};
@@ -52,9 +54,6 @@ use self::{
     peers::Rival,
 };
 use crate::model::{ClusterId, Health, Role, Roster, ServerId, Zxid};
-
-/// A moment on a monotonic clock, as the time since some start.
-pub type Time = Duration;
 
 /// A batch is sealed, and a message closed, once it holds this much. One payload may overshoot it.
 pub const BATCH_BYTES: usize = 1 << 20;
@@ -79,6 +78,16 @@ pub struct Settings {
     pub rules: u32,
     /// The counter of each epoch's first write: 1, unless a test wants the counter to run out.
     pub first_counter: u32,
+}
+
+/// How well the layer above keeps up with the batches that are delivered to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    KeepingUp,
+    /// Nothing more is acked or committed.
+    Behind,
+    /// The server leaves the protocol too.
+    Stuck,
 }
 
 /// One server's part in the protocol.
@@ -107,9 +116,10 @@ impl Zab {
         zab
     }
 
-    /// Tells it the time. Call it before a run of inputs, and several times in a heartbeat.
-    pub fn advance(&mut self, now: Time) {
-        self.core.advance(now);
+    /// Tells it the time. Call it before a run of inputs, and several times in a heartbeat. New
+    /// batches are stamped with `wall_ms`.
+    pub fn advance(&mut self, now: Time, wall_ms: i64) {
+        (self.core.now, self.core.wall_ms) = (self.core.clock.advance(now), wall_ms);
     }
 
     pub fn receive(&mut self, from: ServerId, message: Message) {
@@ -118,15 +128,6 @@ impl Zab {
             (state, Message::Vote(vote)) => {
                 let settled = !matches!(state, State::Looking(_));
                 core.hear(from, *vote, settled);
-                Ok(())
-            }
-            (state, Message::Busy) => {
-                core.peers.excuse(from, core.now);
-                match state {
-                    State::Leading(leader) => leader.excuse(from, core.now),
-                    State::Following(follower) => follower.excuse(from, core.now),
-                    State::Looking(_) => {}
-                }
                 Ok(())
             }
             (State::Leading(leader), Message::ToLeader(stream, message)) => {
@@ -201,9 +202,16 @@ impl Zab {
     /// Without an answer, ask again after the next [`Effect::Serving`].
     pub fn confirm(&mut self, id: u64, note: Bytes) {
         match &mut self.state {
-            State::Leading(leader) => leader.ask(&mut self.core, None, id, note),
+            State::Leading(leader) => leader.ask(&mut self.core, Question { asker: None, id }, note),
             State::Following(follower) => follower.send(&mut self.core, Upstream::Ask { id, note }),
             State::Looking(_) => {}
+        }
+    }
+
+    /// The note of an [`Effect::Note`] has been taken in, so its question may be answered.
+    pub fn noted(&mut self, question: Question) {
+        if let State::Leading(leader) = &mut self.state {
+            leader.noted(&self.core, question);
         }
     }
 
@@ -222,7 +230,7 @@ impl Zab {
     }
 
     /// On the leader, takes the membership's next safe step towards `wanted`, which must reflect
-    /// every batch delivered so far.
+    /// every batch of earlier epochs.
     pub fn reconcile(&mut self, wanted: &Roster) {
         if let State::Leading(leader) = &mut self.state {
             leader.reconcile(&mut self.core, wanted);
@@ -234,9 +242,9 @@ impl Zab {
         self.core.gossip = gossip;
     }
 
-    /// Acts on all the input since the last call. New batches are stamped with `wall_ms`.
-    pub fn flush(&mut self, wall_ms: i64) {
-        self.core.wall_ms = wall_ms;
+    /// Acts on all the input since the last call.
+    pub fn flush(&mut self, pace: Pace) {
+        self.core.pace = pace;
         self.core.forget_the_silent();
         let step = self.flush_role();
         self.settle(step);
@@ -267,18 +275,12 @@ impl Zab {
         std::mem::take(&mut self.core.effects)
     }
 
-    /// Only the messages and disk tasks among the effects. None of them depends on the others.
-    pub fn take_outgoing(&mut self) -> impl Iterator<Item = Effect> {
-        self.core.effects.extract_if(.., |effect| matches!(effect, Effect::Send { .. } | Effect::Store(..)))
-    }
-
     fn flush_role(&mut self) -> Step {
-        match &mut self.state {
-            State::Looking(_) => Ok(()),
-            _ if self.core.disk_is_stuck() => Err(Reason::DiskStuck),
-            _ if self.core.outnumbered_by().is_some() => Err(Reason::Outnumbered),
-            State::Following(follower) => follower.flush(&mut self.core),
-            State::Leading(leader) => leader.flush(&mut self.core),
+        match (&mut self.state, self.core.reason_to_abstain()) {
+            (State::Looking(_), _) => Ok(()),
+            (_, Some(reason)) => Err(reason),
+            (State::Following(follower), _) => follower.flush(&mut self.core),
+            (State::Leading(leader), _) => leader.flush(&mut self.core),
         }
     }
 
@@ -362,8 +364,7 @@ impl Zab {
         }
     }
 
-    /// A clock that leaves out the times when this server was not running. Judge others' silence
-    /// by it, since nothing could be heard then.
+    /// See [`ListeningClock`].
     pub fn listening_time(&self) -> Time {
         self.core.now
     }
@@ -372,12 +373,21 @@ impl Zab {
         self.core.log.last()
     }
 
+    pub fn committed(&self) -> Zxid {
+        self.core.log.committed()
+    }
+
+    pub fn id(&self) -> ServerId {
+        self.core.id()
+    }
+
     pub fn cluster(&self) -> Option<ClusterId> {
         self.core.cluster
     }
 
-    pub fn disk(&self) -> DiskId {
-        self.core.disk
+    /// That of this server, or of a peer that is not down.
+    pub fn disk_of(&self, id: ServerId) -> Option<DiskId> {
+        if id == self.id() { Some(self.core.disk) } else { Some(self.latest_vote(id)?.disk) }
     }
 
     /// The membership in force: the last one logged, or else the seed.
@@ -418,6 +428,12 @@ impl Zab {
     /// The last vote from a peer that is not down.
     pub fn latest_vote(&self, peer: ServerId) -> Option<&Vote> {
         self.core.peers.vote(peer)
+    }
+
+    /// This one included, whether or not they are members.
+    pub fn servers_up(&self) -> Vec<ServerId> {
+        let heard = self.core.peers.all().map(|(id, _)| id).chain([self.id()]);
+        heard.filter(|&id| self.health(id) == Health::Up).collect()
     }
 
     pub fn health(&self, peer: ServerId) -> Health {

@@ -55,11 +55,6 @@ impl Peers {
         self.unverified.iter().copied()
     }
 
-    /// The peer's last vote stands, as if it had been sent again.
-    pub fn excuse(&mut self, peer: ServerId, now: Time) {
-        self.heard.entry(peer).and_modify(|(_, at)| *at = now);
-    }
-
     pub fn set_linked(&mut self, peer: ServerId, is_linked: bool) {
         self.linked.remove(&peer);
         self.linked.extend(is_linked.then_some(peer));

@@ -81,7 +81,7 @@ impl Chaos {
         world.network_delay = ms(*rng.choice(&[1, 1, 5, 20]).unwrap());
         world.disk_delay = ms(*rng.choice(&[1, 1, 10, 40]).unwrap());
         world.settings.snapshot_log_bytes = *rng.choice(&[2000, 1 << 20]).unwrap();
-        world.settings.watch_history_bytes = *rng.choice(&[10_000, 1 << 20]).unwrap();
+        world.replica_settings.watch_history_bytes = *rng.choice(&[10_000, 1 << 20]).unwrap();
         world.settings.quorum_patience = ms(*rng.choice(&[200, 3000]).unwrap());
         world.settings.zab.catch_up_bytes = *rng.choice(&[500, 5000, 1 << 20]).unwrap();
         world.settings.zab.founding_grace = ms(200);
@@ -147,7 +147,7 @@ impl Chaos {
     fn wipe(&mut self, victim: u64) {
         let world = &mut self.world;
         let knows_every_disk = |id| {
-            let membership = world.replica(id).zab().membership();
+            let membership = world.zab(id).membership();
             let is_recorded = |(id, seat): (&ServerId, &Option<_>)| *seat == Some(world.disk(id.0).id);
             membership.outgoing.is_none()
                 && membership.seats.len() >= 3

@@ -160,8 +160,8 @@ impl Operator {
         let world = &self.world;
         let up: Vec<_> = world.ids().into_iter().filter(|&id| world.is_up(id)).collect();
         if up.iter().all(|&a| up.iter().all(|&b| a == b || world.is_connected(a, b))) {
-            let serving = up.into_iter().filter(|&id| world.is_serving(id)).map(|id| world.replica(id));
-            let mut histories: Vec<_> = serving.map(|it| (it.zab().leader(), it.status().digest)).collect();
+            let serving = up.into_iter().filter(|&id| world.is_serving(id)).map(|id| world.status(id));
+            let mut histories: Vec<_> = serving.map(|it| (it.leader, it.digest)).collect();
             histories.dedup();
             assert!(histories.len() <= 1, "two histories are served\n{}", world.describe());
         }

@@ -1,225 +1,347 @@
-//! Watches: who is watching what, and the firing of them.
+//! Watches, and the firing of them.
 //!
-//! There are three sorts, on one index. ZooKeeper's watches (`notices`) only say that something
-//! changed. `subscriptions` carry every change and can start in the past. A wait for a turn
-//! (`turns`) wakes one ticket in a queue, which is how a lock is handed over without a herd.
+//! There are three kinds, on one index. ZooKeeper's watches only say that something changed. A
+//! subscription carries every change, and can start in the past. A wait for a turn wakes one ticket
+//! in a queue, which is how a lock is handed over without a herd.
 
-mod notices;
-mod subscriptions;
-mod turns;
+mod history;
+mod index;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use self::{subscriptions::Feed, turns::Waiter};
-use super::{ConnectionId, Output, Replica, WatchKind};
+use self::{
+    history::WatchHistory,
+    index::{Index, Kind, Watcher},
+};
+use super::{
+    call::{ConnectionId, NoticeKind, Output, Rearm, Subscription, Turn, WatchKind},
+    connections::Connections,
+};
 use crate::{
-    model::{Error, EventKind, Path, Zxid},
-    state::Change,
+    model::{Acl, Error, Event, EventKind, Path, Scope, Zxid},
+    snapshot::Image,
+    state::{Change, unnumbered},
 };
 
-/// The most watches on one connection.
-pub const MAX_WATCHES: usize = 2_000_000;
-
-/// All the watches on this server.
-#[derive(Default)]
 pub(super) struct Watches {
-    by_path: BTreeMap<Path, BTreeSet<Watcher>>,
-    count: usize,
-    /// How many reach further than a node's children. While none does, ancestors are not looked up.
-    deep_count: usize,
-    /// The connections with subscriptions or turns, and how many each has.
-    streaming: BTreeMap<ConnectionId, usize>,
-}
-
-/// Ordered by reach, so that a change far below a path skips the watchers that it cannot concern.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Watcher {
-    reach: Reach,
-    connection: ConnectionId,
-    sort: Sort,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
-    Node,
-    Children,
-    Subtree,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Sort {
-    Notice(WatchKind),
-    Feed(u64),
-    Turn(u64),
-}
-
-/// One connection's watches.
-#[derive(Default)]
-pub(super) struct Watching {
-    notices: BTreeSet<(Path, WatchKind)>,
-    feeds: BTreeMap<u64, Feed>,
-    waiters: BTreeMap<u64, Waiter>,
-    /// The feeds that have something to send.
-    fed: Vec<u64>,
+    index: Index,
+    history: WatchHistory,
 }
 
 impl Watches {
+    pub fn new(start: Zxid, history_bytes: usize) -> Watches {
+        Watches { index: Index::default(), history: WatchHistory::new(start, history_bytes) }
+    }
+
     pub fn count(&self) -> usize {
-        self.count
+        self.index.count()
     }
 
+    pub fn paths_of(&self, connection: ConnectionId) -> impl Iterator<Item = &Path> {
+        self.index.paths_of(connection)
+    }
+
+    /// Those with a subscription or a wait for a turn, once for each.
     pub fn streaming_connections(&self) -> impl Iterator<Item = ConnectionId> {
-        self.streaming.keys().copied()
+        self.index.streams().map(|watcher| watcher.connection)
     }
 
-    /// Removes all of a connection's watches.
-    pub fn forget(&mut self, connection: ConnectionId, watching: &Watching) {
-        for (path, watcher) in watching.watchers(connection) {
-            self.remove(path, watcher);
-        }
+    pub fn forget(&mut self, connection: ConnectionId) {
+        self.index.remove_connection(connection);
     }
 
-    fn insert(&mut self, path: Path, watcher: Watcher) {
-        if self.by_path.entry(path).or_default().insert(watcher) {
-            self.count += 1;
-            self.deep_count += usize::from(watcher.reach == Reach::Subtree);
-            if !matches!(watcher.sort, Sort::Notice(_)) {
-                *self.streaming.entry(watcher.connection).or_default() += 1;
-            }
-        }
-    }
-
-    fn remove(&mut self, path: &Path, watcher: Watcher) {
-        let Some(watchers) = self.by_path.get_mut(path) else { return };
-        if !watchers.remove(&watcher) {
-            return;
-        }
-        if watchers.is_empty() {
-            self.by_path.remove(path);
-        }
-        self.count -= 1;
-        self.deep_count -= usize::from(watcher.reach == Reach::Subtree);
-        if !matches!(watcher.sort, Sort::Notice(_))
-            && let Some(streams) = self.streaming.remove(&watcher.connection)
-            && streams > 1
-        {
-            self.streaming.insert(watcher.connection, streams - 1);
-        }
-    }
-
-    /// The watchers that reach `path`, each with how many levels above it they stand.
-    fn reaching(&self, path: &Path) -> Vec<(Watcher, usize)> {
-        let levels = if self.deep_count == 0 { 2 } else { usize::MAX };
-        let mut found = Vec::new();
-        for (depth, ancestor) in path.lineage().take(levels).enumerate() {
-            let Some(watchers) = self.by_path.get(ancestor) else { continue };
-            let reach = [Reach::Node, Reach::Children, Reach::Subtree][depth.min(2)];
-            let least = Watcher { reach, connection: ConnectionId(0), sort: Sort::Notice(WatchKind::Data) };
-            found.extend(watchers.range(least..).map(|&watcher| (watcher, depth)));
-        }
-        found
-    }
-}
-
-impl Watching {
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    pub fn is_streaming(&self) -> bool {
-        !self.feeds.is_empty() || !self.waiters.is_empty()
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.watchers(ConnectionId(0)).map(|(path, _)| path)
-    }
-
-    /// Turns the events gathered so far into output. No write may be half published.
-    pub fn seal_events(&mut self, applied: Zxid, outputs: &mut Vec<Output>) {
-        for id in self.fed.drain(..) {
-            let Some(feed) = self.feeds.get_mut(&id) else { continue };
-            outputs.push(feed.seal(id, applied));
-            if feed.is_over() {
-                self.feeds.remove(&id);
-            }
-        }
-    }
-
-    fn len(&self) -> usize {
-        self.notices.len() + self.feeds.len() + self.waiters.len()
-    }
-
-    fn check_room(&self) -> Result<(), Error> {
-        if self.len() >= MAX_WATCHES {
-            return Err(Error::over_limit("the number of watches on this connection", MAX_WATCHES));
-        }
-        Ok(())
-    }
-
-    fn watchers(&self, connection: ConnectionId) -> impl Iterator<Item = (&Path, Watcher)> {
-        let notices =
-            self.notices.iter().map(move |(path, kind)| (path, notices::watcher(connection, *kind)));
-        let feeds = self.feeds.iter().map(move |(&id, feed)| (feed.path(), feed.watcher(connection, id)));
-        let waiters = self.waiters.iter().map(move |(&id, it)| (&it.ticket, turns::watcher(connection, id)));
-        notices.chain(feeds).chain(waiters)
-    }
-}
-
-impl Replica {
     /// Fires the watches that one write's changes concern, and moves the changes to the history.
-    pub(super) fn publish(&mut self, changes: &mut Vec<Change>) {
-        if self.watches.count > 0 {
-            let (mut fired_once, mut lost_tickets) = (Vec::new(), Vec::new());
+    pub fn publish(&mut self, changes: &mut Vec<Change>, image: &Image, connections: &mut Connections) {
+        if self.index.count() > 0 {
+            let mut ended = Vec::new();
             for change in changes.iter() {
-                let watchers = self.watches.reaching(&change.path);
-                self.fire_notices(change, &watchers);
-                for &(Watcher { connection, sort, .. }, _) in &watchers {
-                    match sort {
-                        Sort::Feed(id) if self.feed(connection, id, change) => {
-                            fired_once.push((connection, id))
-                        }
-                        Sort::Turn(id) if change.kind == EventKind::Deleted => {
-                            lost_tickets.push((connection, id))
-                        }
-                        _ => {}
-                    }
+                let watchers = self.index.reaching(&change.path);
+                self.fire_zookeeper_watches(change, &watchers, connections);
+                for &(watcher, _) in &watchers {
+                    let ends = match watcher.kind {
+                        Kind::Subscription { once, .. } => offer(watcher, change, connections) && once,
+                        Kind::Turn { .. } => change.kind == EventKind::Deleted,
+                        Kind::ZooKeeper(_) => false,
+                    };
+                    ended.extend(ends.then_some(watcher));
                 }
-                self.limit_events(watchers.len());
             }
-            fired_once.into_iter().for_each(|(connection, id)| self.retire_if_over(connection, id));
-            lost_tickets.into_iter().for_each(|(connection, id)| self.report_lost_ticket(connection, id));
-            self.grant_next_turns(changes);
+            // One-shots end first, since a turn would send their events as if more were to come.
+            ended.sort_by_key(|watcher| matches!(watcher.kind, Kind::Turn { .. }));
+            ended.into_iter().for_each(|watcher| self.end(watcher, image.base.zxid, connections));
+            self.grant_next_turns(changes, image, connections);
         }
-        self.history.advance(self.applied_zxid());
+        self.history.advance(image.base.zxid);
         changes.drain(..).for_each(|change| self.history.push(change));
     }
 
-    /// Sends what a subscription or a wait that has just begun has already missed.
-    pub(super) fn catch_up(&mut self, connection: ConnectionId, id: u64) {
-        self.replay_history(connection, id);
-        self.grant_if_first(connection, id);
+    fn end(&mut self, watcher: Watcher, applied: Zxid, connections: &mut Connections) {
+        let (Kind::Subscription { id, .. } | Kind::Turn { id, .. }) = watcher.kind else { return };
+        match (self.index.remove_stream(watcher.connection, id), connections.wake(watcher.connection)) {
+            (Some(_), Some(connection)) if matches!(watcher.kind, Kind::Turn { .. }) => {
+                connection.send(Output::Turn { id, turn: Turn::Gone }, applied);
+            }
+            (Some(_), Some(connection)) => connection.end_events(id),
+            _ => {}
+        }
+    }
+}
+
+/// ZooKeeper's watches.
+impl Watches {
+    pub fn arm(&mut self, connection: ConnectionId, path: Path, kind: WatchKind) -> Result<(), Error> {
+        self.index.insert(path, Watcher::zookeeper(connection, kind))
     }
 
-    pub(super) fn unsubscribe(&mut self, connection: ConnectionId, id: u64) {
-        let Some(watching) = self.connections.wake(connection).map(|it| &mut it.watching) else { return };
-        if let Some(feed) = watching.feeds.remove(&id) {
-            self.watches.remove(feed.path(), feed.watcher(connection, id));
+    pub fn find(
+        &mut self,
+        id: ConnectionId,
+        path: Path,
+        kinds: &[WatchKind],
+        remove: bool,
+    ) -> Result<(), Error> {
+        if !kinds.iter().any(|&kind| self.index.is_armed(id, &path, kind)) {
+            return Err(Error::NoWatcher(path));
         }
-        if let Some(waiter) = watching.waiters.remove(&id) {
-            self.watches.remove(&waiter.ticket, turns::watcher(connection, id));
+        kinds.iter().filter(|_| remove).for_each(|&kind| self.index.disarm(id, &path, kind));
+        Ok(())
+    }
+
+    /// Fires each watch whose node has changed since the client last looked, and arms the rest.
+    pub fn restore(
+        &mut self,
+        id: ConnectionId,
+        rearm: Rearm,
+        image: &Image,
+        connections: &mut Connections,
+    ) -> Result<(), Error> {
+        let Rearm { since, data, missing, children, persistent, recursive } = rearm;
+        // A zxid of another history says nothing of what the client has seen. Clients ignore an error
+        // here, so their watches fire, which makes them read again.
+        let is_foreign = since >= self.history.start() && !self.history.has_reached(since);
+        let since = if is_foreign { Zxid::ZERO } else { since };
+        let lists = [
+            (data, WatchKind::Data, true),
+            (missing, WatchKind::Data, false),
+            (children, WatchKind::Children, true),
+        ];
+        for (paths, kind, existed) in lists {
+            for path in paths {
+                let node = image.state.peek(&path);
+                let missed = match (node, kind) {
+                    (None, _) => existed.then_some(NoticeKind::Node(EventKind::Deleted)),
+                    (Some(_), _) if !existed => Some(NoticeKind::Node(EventKind::Created)),
+                    (Some((stat, _)), WatchKind::Children) => {
+                        (stat.pzxid > since).then_some(NoticeKind::Children)
+                    }
+                    (Some((stat, _)), _) => {
+                        (stat.mzxid > since).then_some(NoticeKind::Node(EventKind::Changed))
+                    }
+                };
+                match missed {
+                    Some(missed) => {
+                        notify(connections, id, node.map(|(_, acl)| acl), image.base.zxid, missed, path)
+                    }
+                    None => self.arm(id, path, kind)?,
+                }
+            }
+        }
+        persistent.into_iter().try_for_each(|path| self.arm(id, path, WatchKind::Persistent))?;
+        recursive.into_iter().try_for_each(|path| self.arm(id, path, WatchKind::Recursive))
+    }
+
+    /// A connection gets one notice about the node, and then one about its parent, however many of
+    /// its watches fire.
+    fn fire_zookeeper_watches(
+        &mut self,
+        change: &Change,
+        watchers: &[(Watcher, usize)],
+        connections: &mut Connections,
+    ) {
+        let mut parent = None;
+        let mut path_of = |is_parent| match is_parent {
+            true => parent.get_or_insert_with(|| change.path.parent().unwrap_or_else(Path::root)).clone(),
+            false => change.path.clone(),
+        };
+        let mut fired = Vec::new();
+        for &(Watcher { connection, kind, .. }, depth) in watchers {
+            let Kind::ZooKeeper(kind) = kind else { continue };
+            let is_parent = match (kind, depth, change.kind) {
+                (WatchKind::Recursive, ..) | (WatchKind::Data | WatchKind::Persistent, 0, _) => false,
+                (WatchKind::Children, 0, EventKind::Deleted) => false,
+                (WatchKind::Children | WatchKind::Persistent, 1, EventKind::Created | EventKind::Deleted) => {
+                    true
+                }
+                _ => continue,
+            };
+            fired.push((connection, is_parent));
+            if matches!(kind, WatchKind::Data | WatchKind::Children) {
+                self.index.disarm(connection, &path_of(is_parent), kind);
+            }
+        }
+        fired.sort_unstable();
+        fired.dedup();
+        for (id, is_parent) in fired {
+            let (kind, acl) = match is_parent {
+                true => (NoticeKind::Children, &change.parent_acl),
+                false => (NoticeKind::Node(change.kind), &change.acl),
+            };
+            notify(connections, id, Some(acl), change.zxid, kind, path_of(is_parent));
+        }
+    }
+}
+
+/// Subscriptions.
+impl Watches {
+    /// Starts one. Once its reply is sent, [`Watches::replay`] gives it what it has missed.
+    pub fn subscribe(
+        &mut self,
+        connection: ConnectionId,
+        id: u64,
+        wanted: &Subscription,
+        applied: Zxid,
+    ) -> Result<(), Error> {
+        let after = wanted.after.unwrap_or(applied);
+        if after < self.history.start() {
+            return Err(Error::HistoryGone { oldest: self.history.start() });
+        }
+        // A zxid that was ahead of this server has waited for a quorum round, so the server is not behind.
+        if !self.history.has_reached(after) {
+            return Err(Error::ZxidNotReached { zxid: after, last: applied });
+        }
+        self.index.insert(wanted.path.clone(), subscriber(connection, id, wanted))
+    }
+
+    pub fn replay(
+        &mut self,
+        connection: ConnectionId,
+        id: u64,
+        wanted: &Subscription,
+        connections: &mut Connections,
+    ) {
+        let (Some(after), top) = (wanted.after, &wanted.path) else { return };
+        let (watcher, mut fired) = (subscriber(connection, id, wanted), None);
+        let is_covered = |change: &Change| {
+            change.path.is_within(top)
+                && wanted.scope.reaches(change.path.segments().count() - top.segments().count())
+        };
+        for change in self.history.after(after, top.as_str()).filter(is_covered) {
+            if fired.is_some_and(|fired| fired < change.zxid) {
+                break;
+            }
+            if offer(watcher, &change, connections) && wanted.once {
+                fired = Some(change.zxid);
+            }
+        }
+        fired.into_iter().for_each(|zxid| self.end(watcher, zxid, connections));
+    }
+
+    /// Ends a subscription or a wait for a turn.
+    pub fn unsubscribe(&mut self, connection: ConnectionId, id: u64) {
+        self.index.remove_stream(connection, id);
+    }
+
+    /// Tells quiet subscribers how far they have got, before that place leaves the history.
+    pub fn report_progress(&mut self, connections: &mut Connections) {
+        if !self.history.has_turned() {
+            return;
+        }
+        for watcher in self.index.streams() {
+            if let (Kind::Subscription { id, .. }, Some(connection)) =
+                (watcher.kind, connections.wake(watcher.connection))
+            {
+                connection.events(id);
+            }
+        }
+    }
+}
+
+/// Waits for a turn. A ticket is a sequential node, and the lowest in its queue has the turn.
+impl Watches {
+    /// Starts one. Once its reply is sent, [`Watches::grant_if_first`] may end the wait at once.
+    pub fn await_turn(
+        &mut self,
+        connection: ConnectionId,
+        id: u64,
+        ticket: &Path,
+        image: &Image,
+    ) -> Result<(), Error> {
+        if unnumbered(ticket.name()).is_none() {
+            return Err(Error::BadRequest(format!("{ticket} is not a sequential node")));
+        }
+        image.state.peek(ticket).ok_or_else(|| Error::NoNode(ticket.clone()))?;
+        self.index.insert(
+            ticket.clone(),
+            Watcher::new(connection, Scope::Node, Kind::Turn { id, is_granted: false }),
+        )
+    }
+
+    pub fn grant_if_first(&mut self, ticket: &Path, image: &Image, connections: &mut Connections) {
+        let Some((_, stat)) = image.state.first_ticket(ticket).filter(|(first, _)| first == ticket) else {
+            return;
+        };
+        for Watcher { connection, kind, .. } in self.index.on(ticket).collect::<Vec<_>>() {
+            if let (Kind::Turn { id, is_granted: false }, Some(waiter)) = (kind, connections.wake(connection))
+            {
+                waiter.send(Output::Turn { id, turn: Turn::Granted { token: stat.czxid } }, image.base.zxid);
+                // It stays in the index, to be told if its ticket goes.
+                self.index.remove_stream(connection, id);
+                let granted = Watcher::new(connection, Scope::Node, Kind::Turn { id, is_granted: true });
+                self.index.insert(ticket.clone(), granted).expect("its place was just freed");
+            }
         }
     }
 
-    /// The connection's watches, if it may start a subscription or a wait under `id`.
-    fn room_for_stream(&mut self, connection: ConnectionId, id: u64) -> Result<&mut Watching, Error> {
-        if self.has_no_quorum() {
-            return Err(Error::NoQuorum);
+    /// Wakes those who wait on the tickets that a write's deletes have brought to the front.
+    fn grant_next_turns(&mut self, changes: &[Change], image: &Image, connections: &mut Connections) {
+        for change in
+            changes.iter().filter(|it| it.kind == EventKind::Deleted && unnumbered(it.path.name()).is_some())
+        {
+            // Another recipe's ticket stands in the lock's queue as well as in that of its own prefix.
+            let holder = change.path.parent().and_then(|lock| image.state.lock_holder(&lock));
+            for (head, _) in holder.into_iter().chain(image.state.first_ticket(&change.path)) {
+                if self.index.on(&head).any(|it| matches!(it.kind, Kind::Turn { is_granted: false, .. })) {
+                    self.grant_if_first(&head, image, connections);
+                }
+            }
         }
-        let watching = &mut self.connections.wake(connection).ok_or(Error::NoQuorum)?.watching;
-        if watching.feeds.contains_key(&id) || watching.waiters.contains_key(&id) {
-            return Err(Error::BadRequest(format!("watch id {id} is in use")));
-        }
-        watching.check_room()?;
-        Ok(watching)
     }
+}
+
+fn subscriber(connection: ConnectionId, id: u64, wanted: &Subscription) -> Watcher {
+    Watcher::new(
+        connection,
+        wanted.scope,
+        Kind::Subscription { id, once: wanted.once, with_node: wanted.with_node },
+    )
+}
+
+/// Gives a subscriber a change, and returns true, if it may read the node.
+fn offer(watcher: Watcher, change: &Change, connections: &mut Connections) -> bool {
+    let Kind::Subscription { id, with_node, .. } = watcher.kind else { return false };
+    connections.add_event(watcher.connection, Some(&change.acl), |connection| {
+        let node =
+            (with_node && change.kind != EventKind::Deleted).then(|| (change.data.clone(), change.stat));
+        let data_bytes = node.iter().flat_map(|(data, _)| data).map(|data| data.len()).sum::<usize>();
+        connection.events(id).push(Event {
+            zxid: change.zxid,
+            kind: change.kind,
+            path: change.path.clone(),
+            node,
+        });
+        size_of::<Event>() + change.path.as_str().len() + data_bytes
+    })
+}
+
+fn notify(
+    connections: &mut Connections,
+    id: ConnectionId,
+    acl: Option<&Acl>,
+    zxid: Zxid,
+    kind: NoticeKind,
+    path: Path,
+) {
+    connections.add_event(id, acl, |connection| {
+        let bytes = size_of::<Output>() + path.as_str().len();
+        connection.send_notice(Output::Notice { zxid, kind, path });
+        bytes
+    });
 }

@@ -23,7 +23,7 @@ impl Follower {
         if !streaming.serving && core.log.committed() >= zxid.max(Zxid::new(streaming.epoch, 0)) {
             streaming.serving = true;
             core.announce();
-            core.effects.push(Effect::Serving);
+            core.effects.push(Effect::Serving { is_leader: false });
         }
     }
 

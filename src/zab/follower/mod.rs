@@ -5,7 +5,7 @@ mod discovery;
 mod sync;
 
 use super::{
-    Candidate, Downstream, Effect, Message, Reason, Step, StreamId, TaskId, Time, Upstream, core::Core,
+    Candidate, Downstream, Effect, Message, Pace, Reason, Step, StreamId, TaskId, Time, Upstream, core::Core,
 };
 use crate::model::{Epoch, Role, ServerId, Zxid};
 
@@ -81,12 +81,6 @@ impl Follower {
         Ok(())
     }
 
-    pub fn excuse(&mut self, peer: ServerId, now: Time) {
-        if peer == self.leader.id {
-            self.heard_at = now;
-        }
-    }
-
     pub fn flush(&mut self, core: &mut Core) -> Step {
         let leader = self.leader.id;
         let vote = core.peers.vote(leader).filter(|_| !core.has_timed_out(self.heard_at));
@@ -95,7 +89,9 @@ impl Follower {
             return Err(Reason::LeaderLeft(leader));
         }
         self.report_promise(core);
-        self.acknowledge(core);
+        if core.pace == Pace::KeepingUp {
+            self.acknowledge(core);
+        }
         Ok(())
     }
 }

@@ -97,7 +97,7 @@ impl Leader {
         if !self.is_established() {
             self.phase = Phase::Established(epoch);
             core.announce();
-            core.effects.push(Effect::Serving);
+            core.effects.push(Effect::Serving { is_leader: true });
         }
     }
 

@@ -7,8 +7,8 @@ use bytes::Bytes;
 
 use super::{Leader, Learner};
 use crate::{
-    model::{ServerId, Zxid},
-    zab::{Downstream, Effect, Message, StreamId, Time, core::Core},
+    model::Zxid,
+    zab::{Downstream, Effect, Message, Question, Time, core::Core},
 };
 
 #[derive(Default)]
@@ -16,13 +16,11 @@ pub(super) struct Rounds {
     /// The last round of pings sent.
     sent: u64,
     next_at: Time,
-    questions: Vec<Question>,
+    questions: Vec<Pending>,
 }
 
-struct Question {
-    /// `None` for the leader itself.
-    asker: Option<(ServerId, StreamId)>,
-    id: u64,
+struct Pending {
+    question: Question,
     zxid: Zxid,
     /// The first round of pings that went out after it came.
     round: u64,
@@ -35,30 +33,39 @@ impl Rounds {
 }
 
 impl Leader {
-    pub fn ask(&mut self, core: &mut Core, asker: Option<(ServerId, StreamId)>, id: u64, note: Bytes) {
-        if !self.is_established() {
-            return;
+    pub fn ask(&mut self, core: &mut Core, question: Question, note: Bytes) {
+        if self.is_established() && note.is_empty() {
+            self.rounds.questions.push(Pending {
+                question,
+                zxid: core.log.committed(),
+                round: self.rounds.next(),
+            });
+        } else if self.is_established() {
+            core.effects.push(Effect::Note(question, note));
         }
-        let mut zxid = core.log.committed();
-        if !note.is_empty() {
-            zxid = self.last_proposed(core);
-            core.effects.push(Effect::Note(note));
-        }
-        self.rounds.questions.push(Question { asker, id, zxid, round: self.rounds.next() });
+    }
+
+    pub fn noted(&mut self, core: &Core, question: Question) {
+        self.rounds.questions.push(Pending {
+            question,
+            zxid: self.last_proposed(core),
+            round: self.rounds.next(),
+        });
     }
 
     pub(super) fn confirm(&mut self, core: &mut Core) {
         let mut questions = std::mem::take(&mut self.rounds.questions);
-        questions.retain(|question| {
+        questions.retain(|pending| {
             // The question shows that its asker still follows, so with three voters a follower's
             // needs no round at all.
             let still_follows = |id, learner: &Learner| {
                 learner.has_promised()
-                    && (learner.answered >= question.round || question.asker == Some((id, learner.stream)))
+                    && (learner.answered >= pending.round
+                        || pending.question.asker == Some((id, learner.stream)))
             };
             let is_confirmed = self.has_quorum(core, still_follows);
             if is_confirmed {
-                question.answer(core);
+                pending.answer(core);
             }
             !is_confirmed
         });
@@ -75,10 +82,10 @@ impl Leader {
     }
 }
 
-impl Question {
+impl Pending {
     fn answer(&self, core: &mut Core) {
-        let Question { id, zxid, .. } = *self;
-        match self.asker {
+        let Pending { question: Question { asker, id }, zxid, .. } = *self;
+        match asker {
             Some((to, stream)) => {
                 core.send(to, Message::ToFollower(stream, Downstream::Confirm { id, zxid }))
             }

@@ -10,7 +10,10 @@ mod sync;
 use std::collections::{BTreeMap, VecDeque};
 
 use self::{broadcast::OpenBatch, confirm::Rounds, discovery::Promises, handover::Handover, reconfig::Goal};
-use super::{DiskId, Downstream, LogOutline, Message, Reason, Step, StreamId, Time, Upstream, core::Core};
+use super::{
+    DiskId, Downstream, LogOutline, Message, Pace, Question, Reason, Step, StreamId, Time, Upstream,
+    core::Core,
+};
 use crate::model::{Epoch, ServerId, Zxid};
 
 pub(super) struct Leader {
@@ -111,15 +114,11 @@ impl Leader {
             Upstream::AckEpoch { raised, history } => self.count_promise(core, from, raised, history)?,
             Upstream::Ack(zxid) => learner.acknowledge(zxid),
             Upstream::Forward(payloads) => self.propose(core, payloads),
-            Upstream::Ask { id, note } => self.ask(core, Some((from, stream)), id, note),
+            Upstream::Ask { id, note } => self.ask(core, Question { asker: Some((from, stream)), id }, note),
             Upstream::Pong { round } => learner.answered = round,
             Upstream::Resign { successor } => self.resign(core, successor),
         }
         Ok(())
-    }
-
-    pub fn excuse(&mut self, peer: ServerId, now: Time) {
-        self.learners.entry(peer).and_modify(|learner| learner.heard_at = now);
     }
 
     pub fn flush(&mut self, core: &mut Core) -> Step {
@@ -127,7 +126,9 @@ impl Leader {
         self.discover(core)?;
         self.check_quorum(core)?;
         self.sync_learners(core);
-        self.commit(core);
+        if core.pace == Pace::KeepingUp {
+            self.commit(core);
+        }
         self.seal_if_due(core);
         self.replicate(core);
         self.confirm(core);

@@ -1,8 +1,9 @@
 //! Disks that hang, fill, forget or lie.
 
 use zabra::{
+    consensus::Halt,
     model::{ClusterId, Error, Role, Zxid},
-    replica::{Call, Halt},
+    replica::Call,
     state::{Caller, Txn},
     zab::Reason,
 };
@@ -50,7 +51,7 @@ fn a_new_disk_is_sent_nothing_by_a_leader_whose_quorum_it_was_part_of() {
     world.crash(2);
     world.wipe(1);
     world.start(1);
-    world.run_until("it follows", |world| world.replica(1).zab().leader().is_some());
+    world.run_until("it follows", |world| world.zab(1).leader().is_some());
     world.run_for(ms(3000));
     assert_eq!(world.disk(1).last(), Zxid::ZERO);
 }
@@ -117,7 +118,7 @@ fn a_wiped_server_is_shown_as_voting_only_once_it_can_stand_in_for_another() {
     world.wipe(1);
     world.start(1);
     world.run_until("it serves", |world| world.is_serving(1));
-    world.run_until("it is shown as voting", |world| world.replica(3).status().members[0].voting);
+    world.run_until("it is shown as voting", |world| world.status(3).members[0].voting);
     world.crash(2);
     world.create(1, "/by-two");
 }
@@ -126,13 +127,13 @@ fn a_wiped_server_is_shown_as_voting_only_once_it_can_stand_in_for_another() {
 fn one_voters_low_disk_stops_growth_everywhere_but_not_deletes() {
     let mut world = ensemble(3);
     world.create(1, "/old");
-    world.inject(3, |replica| replica.set_disk_low(true));
+    world.set_disk_low(3, true);
     world.run_for(ms(200));
     let client = world.client(1);
     assert_eq!(world.call(client, write(create("/new"))).unwrap_err(), Error::DiskFull);
     world.call(client, write(delete(path("/old")))).unwrap();
 
-    world.inject(3, |replica| replica.set_disk_low(false));
+    world.set_disk_low(3, false);
     world.run_for(ms(200));
     world.call(client, write(create("/new"))).unwrap();
 }
@@ -162,7 +163,7 @@ fn two_servers_that_differ_do_not_guess_which_is_wrong() {
 
     // The follower turns its clients away, and still makes the leader's quorum.
     let (leader, client) = (world.leader().unwrap(), world.client(4 - world.leader().unwrap()));
-    assert!(world.replica(leader).status().ready && !world.replica(4 - leader).status().ready);
+    assert!(world.status(leader).ready && !world.status(4 - leader).ready);
     let refusal = world.call(client, Call::Ping).unwrap_err().to_string();
     assert!(refusal.contains(&format!("differs from that of server {leader}")), "{refusal}");
     world.create(leader, "/carries-on");
@@ -207,7 +208,7 @@ fn corrupt(world: &mut World, id: u64) {
 #[test]
 fn writes_that_their_clients_hang_up_on_cannot_pile_up_behind_slow_disks() {
     let mut world = World::new(3, 1);
-    world.settings.waiting_write_bytes = 1000;
+    world.replica_settings.waiting_write_bytes = 1000;
     let mut world = super::started(world);
     world.ids().into_iter().for_each(|id| world.set_disk_hung(id, true));
     for number in 0..100 {

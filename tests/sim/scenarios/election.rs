@@ -42,7 +42,7 @@ fn votes_for_a_dead_candidate_do_not_linger() {
     let mut world = ensemble(5);
     world.crash(5);
     world.run_until("a server votes for 4", |world| {
-        world.replica(2).zab().latest_vote(ServerId(1)).is_some_and(|vote| vote.names(ServerId(4)))
+        world.zab(2).latest_vote(ServerId(1)).is_some_and(|vote| vote.names(ServerId(4)))
     });
     world.crash(4);
     let took = world.run_until("the rest agree", |world| world.agree(&[1, 2, 3]));
@@ -171,7 +171,7 @@ fn a_candidate_whose_disk_sticks_withdraws() {
 }
 
 #[test]
-fn a_busy_server_is_waited_for_and_a_frozen_one_is_not() {
+fn a_busy_replica_causes_no_election_and_a_frozen_server_does() {
     for busy in [&[3][..], &[1, 2]] {
         let mut world = ensemble(3);
         busy.iter().for_each(|&id| world.set_busy(id));
@@ -184,4 +184,18 @@ fn a_busy_server_is_waited_for_and_a_frozen_one_is_not() {
         world.set_frozen(3, true);
         assert_eq!(world.create(1, "/later").epoch(), Epoch(2));
     }
+}
+
+#[test]
+fn writes_commit_while_the_leaders_replica_is_busy_until_it_is_taken_for_stuck() {
+    let mut world = ensemble(3);
+    world.set_busy(3);
+    world.run_for(ms(20_000));
+    assert_eq!(world.create(1, "/meanwhile").epoch(), Epoch(1));
+    assert!(!world.has(3, "/meanwhile"));
+
+    world.run_until("another leads", |world| world.leader() == Some(2));
+    assert_eq!(world.reasons(3).last(), Some(&Reason::StateStuck));
+    world.set_frozen(3, false);
+    world.settle(&[1, 2, 3]);
 }

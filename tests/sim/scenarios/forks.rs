@@ -1,8 +1,8 @@
 //! Old copies of a disk, and the second history that they can start.
 
 use zabra::{
+    consensus::Halt,
     model::{Epoch, ServerId},
-    replica::Halt,
     zab::Conflict,
 };
 
@@ -49,7 +49,7 @@ fn assert_kept_apart(mut world: World) {
     assert!(matches!(world.halt(3), Some(Halt::Superseded(_, Conflict::Fork { .. }))));
     assert_eq!((&world.disk(3).batches, world.epoch(leader)), (&kept, epoch));
 
-    let is_reported = |world: &World| world.replica(leader).status().members[2].forked;
+    let is_reported = |world: &World| world.status(leader).members[2].forked;
     world.run_for(ms(2000));
     assert!(is_reported(&world));
     world.wipe(3);
@@ -97,5 +97,5 @@ fn an_old_copy_that_elects_nobody_is_merely_behind() {
     *world.disk_mut(1) = copy;
     world.start(1);
     world.settle(&[1, 2, 3]);
-    assert!(world.has(1, "/precious") && world.replica(2).zab().conflict(ServerId(1)).is_none());
+    assert!(world.has(1, "/precious") && world.zab(2).conflict(ServerId(1)).is_none());
 }

@@ -1,8 +1,8 @@
 //! The birth of a cluster, from nothing or from a restored state.
 
 use zabra::{
+    consensus::Halt,
     model::{ClusterId, Epoch, MemberRole, ServerId, Zxid},
-    replica::Halt,
     state::{Caller, Command, RosterChange, Txn},
     zab::{Conflict, Servers, Standstill},
 };
@@ -39,7 +39,7 @@ fn import(world: &mut World, id: u64, zxid: Zxid) {
 fn assert_waits(world: &mut World, id: u64, kind: fn(Servers) -> Standstill, cause: &[u64]) {
     world.run_for(ms(10_000));
     let expected = kind(Servers(cause.iter().copied().map(ServerId).collect()));
-    assert_eq!((world.leader(), world.replica(id).zab().standstill()), (None, Some(expected)));
+    assert_eq!((world.leader(), world.zab(id).standstill()), (None, Some(expected)));
 }
 
 #[test]
@@ -95,9 +95,7 @@ fn a_seat_with_no_disk_gives_no_vote_until_a_quorum_has_recorded_one() {
 
     // So no write can rest on server 3 without server 2 knowing its disk.
     world.start(2);
-    world.run_until("it is seated", |world| {
-        world.agree(&[1, 2, 3]) && world.replica(2).status().members[2].voting
-    });
+    world.run_until("it is seated", |world| world.agree(&[1, 2, 3]) && world.status(2).members[2].voting);
     world.crash(2);
     world.create(1, "/precious");
     world.wipe(3);
@@ -180,7 +178,7 @@ fn restored_data_is_never_replaced_by_a_cluster_that_was_founded_on_less() {
         (2..=3).for_each(|id| world.wipe(id));
         (1..=3).for_each(|id| world.start(id));
         world.settle(&[1, 2, 3]);
-        assert_eq!(world.replica(2).zab().membership().founded_on, Zxid::new(Epoch(9), 1));
+        assert_eq!(world.zab(2).membership().founded_on, Zxid::new(Epoch(9), 1));
     }
 }
 
@@ -216,7 +214,7 @@ fn a_wiped_server_whose_file_lists_only_itself_rejoins_the_cluster_that_grew_fro
     world.wipe(1);
     world.start(1);
     world.settle(&[1, 2, 3]);
-    assert!(world.has(1, "/precious") && world.replica(1).zab().leader() != Some(ServerId(1)));
+    assert!(world.has(1, "/precious") && world.zab(1).leader() != Some(ServerId(1)));
 }
 
 #[test]

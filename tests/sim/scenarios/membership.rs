@@ -52,7 +52,7 @@ fn while_seats_change_neither_the_old_voters_nor_the_new_decide_alone() {
             3,
             RosterChange { joining: roster([3, 4, 5]), replace: true, ..RosterChange::default() },
         );
-        let is_joint = |world: &World, id| world.replica(id).zab().membership().outgoing.is_some();
+        let is_joint = |world: &World, id| world.zab(id).membership().outgoing.is_some();
         world.run_until("the joint record is proposed", |world| is_joint(world, 3));
         world.set_frozen(3, true);
         world.run_until("all have it", |world| [1, 2, 4, 5].iter().all(|&id| is_joint(world, id)));
@@ -74,9 +74,7 @@ fn a_change_that_is_cut_from_the_log_is_undone() {
     let admin = begin_change(&mut world, 3, leave(&[1]));
     world.reply(admin).unwrap();
     world.hold(|_, _, message| is_proposal(message));
-    world.run_until("3 alone has the joint record", |world| {
-        world.replica(3).zab().membership().outgoing.is_some()
-    });
+    world.run_until("3 alone has the joint record", |world| world.zab(3).membership().outgoing.is_some());
     world.run_for(ms(5));
     let joint = world.last(3);
     world.crash(3);
@@ -147,11 +145,11 @@ fn a_removed_leader_finishes_the_change_and_hands_over() {
 fn removed_servers_that_alone_have_the_final_record_finish_the_change_after_a_power_cut() {
     let mut world = ensemble(3);
     begin_change(&mut world, 3, leave(&[2, 3]));
-    let is_joint = |world: &World, id| world.replica(id).zab().membership().outgoing.is_some();
+    let is_joint = |world: &World, id| world.zab(id).membership().outgoing.is_some();
     world.run_until("1 has the joint record", |world| is_joint(world, 1));
     world.hold(|_, to, message| to == 1 && is_proposal(message));
     world.run_until("2 and 3 have the final one on disk", |world| {
-        [2, 3].iter().all(|&id| !world.replica(id).zab().membership().voters().any(|it| it.0 == id))
+        [2, 3].iter().all(|&id| !world.zab(id).membership().voters().any(|it| it.0 == id))
             && [2, 3].iter().all(|&id| world.disk(id).last() == world.last(3))
     });
     (1..=3).for_each(|id| world.crash(id));

@@ -141,7 +141,7 @@ impl World {
     }
 
     fn has(&self, server: u64, name: &str) -> bool {
-        self.replica(server).image().state.peek(&path(name)).is_some()
+        self.image(server).state.peek(&path(name)).is_some()
     }
 
     fn epoch(&self, server: u64) -> Epoch {

@@ -241,3 +241,18 @@ fn a_write_too_large_to_replicate_is_refused_before_it_is_numbered() {
     assert_eq!(refusal.to_string(), "the size of the write in bytes is over the limit of 4194304");
     assert_eq!(world.create(1, "/small").counter(), 1);
 }
+
+#[test]
+fn a_touch_is_not_confirmed_past_an_expiry_that_a_busy_leader_has_yet_to_propose() {
+    let mut world = ensemble(3);
+    let (client, _) = world.open_session(1, 1000);
+    world.run_for(ms(900));
+    world.set_busy(3);
+    world.send_call(client, Call::Ping);
+    world.run_for(ms(3000));
+    assert!(!world.is_answered(client));
+
+    // The time that the leader was busy does not count against the session.
+    world.set_frozen(3, false);
+    world.reply(client).unwrap();
+}

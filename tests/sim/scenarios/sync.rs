@@ -1,9 +1,10 @@
 //! DIFF, TRUNC and SNAP.
 
 use zabra::{
+    consensus::{Consensus, Effect, Input},
     model::{Epoch, Op, ServerId, Zxid},
-    replica::{Effect, Replica},
-    snapshot::StorageTask,
+    replica::{self, Replica},
+    snapshot::{Image, StorageTask},
     state::Command,
     zab::{Batch, Body, DiskTask, Downstream, Message, Payloads, Reason, StreamId, Time},
 };
@@ -120,7 +121,7 @@ fn a_proposal_that_skips_an_entry_is_refused_on_sight() {
     };
     let (have, got) = (world.last(1), world.last(3));
 
-    let effects = world.inject(1, |replica| replica.receive(ServerId(3), proposal_after(got, stream)));
+    let effects = world.inject(1, Input::Message(ServerId(3), proposal_after(got, stream)));
     let is_append =
         |effect: &Effect| matches!(effect, Effect::Store(_, StorageTask::Log(DiskTask::Append(_))));
     assert!(!effects.iter().any(is_append));
@@ -152,7 +153,7 @@ fn a_follower_that_joins_amid_writes_applies_each_once() {
         }
         world.run_for(ms(50));
         world.settle(&[1, 2, 3]);
-        assert_eq!(world.replica(1).image().state.peek(&path("/counter")).unwrap().0.version, 300);
+        assert_eq!(world.image(1).state.peek(&path("/counter")).unwrap().0.version, 300);
     }
 }
 
@@ -215,12 +216,16 @@ fn a_restart_from_a_snapshot_and_the_log_after_it_gives_the_same_state() {
     world.open_session(1, 30_000);
     (0..25).for_each(|n| _ = world.create(1 + n % 3, &format!("/a/{n}")));
     world.run_for(ms(1100));
-    let before = world.replica(1).image();
+    let before = world.image(1).clone();
     assert!(world.disk(1).snapshot.base.zxid > Zxid::ZERO && !world.disk(1).batches.is_empty());
 
     world.crash(1);
     let (recovered, state) = world.disk(1).recover();
-    let after = Replica::new(world.settings.clone(), recovered, state, 0, Time::ZERO).image();
+    let image = Image { base: recovered.base.clone(), state };
+    let (_, committed) = Consensus::new(world.settings.clone(), recovered, 0, Time::ZERO);
+    let mut replica = Replica::new(world.replica_settings.clone(), image, 0, Time::ZERO);
+    replica.step(|| Time::ZERO, 0, committed.into_iter().map(replica::Input::Consensus));
+    let after = replica.image().clone();
     assert!(after.state == before.state && after.base == before.base);
 }
 
@@ -240,4 +245,21 @@ fn a_follower_that_does_not_ack_is_sent_no_more_than_a_window() {
 
     world.set_disk_hung(1, false);
     world.settle(&[1, 2, 3]);
+}
+
+#[test]
+fn a_follower_whose_replica_is_far_behind_acks_no_more() {
+    let mut world = ensemble(3);
+    world.crash(2);
+    world.set_busy(1);
+    let writer = world.client(3);
+    let set = Op::Set { path: path("/zookeeper"), data: Some(vec![0; 1 << 20].into()), version: None };
+    let is_committed = |world: &mut World| {
+        world.send_call(writer, write(Command::Op(set.clone())));
+        world.run_for(ms(20));
+        !world.take_outputs(writer).is_empty()
+    };
+    assert_eq!((0..100).take_while(|_| is_committed(&mut world)).count(), 64);
+    world.set_frozen(1, false);
+    world.reply(writer).unwrap();
 }

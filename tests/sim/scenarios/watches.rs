@@ -91,13 +91,13 @@ fn a_one_shot_subscription_gets_all_of_one_write_and_nothing_after() {
     world.create(2, "/a/b");
     world.create(2, "/a/c");
     assert_eq!(story(&mut world, client), ["reply", "Created /a", "Created /a/b"]);
-    assert_eq!(world.replica(1).status().watches, 0);
+    assert_eq!(world.status(1).watches, 0);
 }
 
 #[test]
 fn history_that_is_no_longer_held_is_an_error_and_a_quiet_watcher_is_kept_within_it() {
     let mut world = World::new(3, 1);
-    world.settings.watch_history_bytes = 4000;
+    world.replica_settings.watch_history_bytes = 4000;
     let mut world = started(world);
     let start = world.create(1, "/quiet");
     let quiet = world.client(1);
@@ -190,7 +190,7 @@ fn a_server_that_catches_up_by_snapshot_closes_its_watchers_rather_than_skip_eve
 #[test]
 fn a_write_that_fires_too_many_events_cuts_off_the_greediest_watcher_alone() {
     let mut world = World::new(3, 1);
-    world.settings.waiting_events = 100;
+    world.replica_settings.backlog_bytes = 100 * size_of::<zabra::model::Event>();
     let mut world = started(world);
     (0..19).for_each(|child| _ = world.create(1, &format!("/dir/{child}")));
     let [modest, greedy] = [1, 6].map(|watches| {

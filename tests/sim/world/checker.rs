@@ -8,10 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use zabra::{
     model::{Epoch, ServerId, Zxid},
-    replica::Replica,
     snapshot::Image,
     state::Change,
-    zab::{Batch, Body, Membership, Seats},
+    zab::{Batch, Body, Membership, Seats, Zab},
 };
 
 use super::Disk;
@@ -76,15 +75,14 @@ impl Checker {
         self.proposed.insert(batch.last(), batch.clone());
     }
 
-    pub fn on_step<'a>(&mut self, id: u64, replica: &Replica, disks: impl Iterator<Item = (u64, &'a Disk)>) {
-        if !self.is_on || (self.corrupted == Some(id) && replica.zab().cluster().is_none()) {
+    pub fn on_step<'a>(&mut self, id: u64, zab: &Zab, disks: impl Iterator<Item = (u64, &'a Disk)>) {
+        if !self.is_on || (self.corrupted == Some(id) && zab.cluster().is_none()) {
             return;
         }
-        let (applied, tip, membership) =
-            (replica.applied_zxid(), self.truth.base.zxid, replica.zab().membership());
-        if applied > tip {
+        let (committed, tip, membership) = (zab.committed(), self.truth.base.zxid, zab.membership());
+        if committed > tip {
             let lost = self.lost_disks.iter().map(|(id, disk)| (*id, disk));
-            let holder = |(id, disk): (u64, &Disk)| disk.holds(applied).then_some((id, disk.id));
+            let holder = |(id, disk): (u64, &Disk)| disk.holds(committed).then_some((id, disk.id));
             let holders: Vec<_> = disks.filter_map(holder).chain(lost.filter_map(holder)).collect();
             let has_majority = |seats: &Seats| {
                 let is_held = |(id, seat): &(&ServerId, &Option<_>)| {
@@ -98,25 +96,25 @@ impl Checker {
             let is_durable = has_quorum(membership) || self.memberships.get(&id).is_some_and(has_quorum);
             assert!(
                 is_durable,
-                "durability: server {id} committed {applied} before a quorum of disks held it"
+                "durability: server {id} committed {committed} before a quorum of disks held it"
             );
-            self.extend_history(id, applied);
-            self.commit_points.insert(applied);
+            self.extend_history(id, committed);
+            self.commit_points.insert(committed);
         }
-        if applied > Zxid::ZERO && self.corrupted != Some(id) {
+        if self.memberships.get(&id) != Some(membership) {
+            self.memberships.insert(id, membership.clone());
+        }
+    }
+
+    pub fn on_apply(&self, id: u64, image: &Image) {
+        let applied = image.base.zxid;
+        if self.is_on && applied > Zxid::ZERO && self.corrupted != Some(id) {
             let expected = self.committed.get(&applied);
             assert!(
                 expected.is_some(),
                 "agreement: server {id} applied {applied}, which the history skipped"
             );
-            assert_eq!(
-                expected,
-                Some(&replica.image().state.digest()),
-                "agreement: server {id} differs at {applied}"
-            );
-        }
-        if self.memberships.get(&id) != Some(membership) {
-            self.memberships.insert(id, membership.clone());
+            assert_eq!(expected, Some(&image.state.digest()), "agreement: server {id} differs at {applied}");
         }
     }
 

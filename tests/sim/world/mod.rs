@@ -12,15 +12,17 @@ pub use checker::Checker;
 pub use disk::Disk;
 use fastrand::Rng;
 use zabra::{
-    model::{Member, Role, Roster, ServerId, Zxid},
-    replica::{self, ConnectionId, Output, Replica, Request},
+    consensus, limits,
+    model::{Member, Role, Roster, ServerId, Status, Zxid},
+    replica::{self, ConnectionId, Output, Request},
+    snapshot::Image,
     state::{self, Caller},
-    zab::{self, Message, StreamId, Time},
+    zab::{self, Message, StreamId, Time, Zab},
 };
 
 use self::{
     network::{Lane, Network},
-    server::{Input, Server},
+    server::{Process, Server},
 };
 
 pub const fn ms(millis: u64) -> Duration {
@@ -35,7 +37,8 @@ pub struct World {
     pub network_delay: Duration,
     pub disk_delay: Duration,
     /// What servers are started with, apart from their ids and rosters.
-    pub settings: replica::Settings,
+    pub settings: consensus::Settings,
+    pub replica_settings: replica::Settings,
     servers: BTreeMap<u64, Server>,
     network: Network,
     agenda: BTreeMap<(Time, u64), Event>,
@@ -50,7 +53,8 @@ pub struct World {
 
 enum Event {
     Tick(u64),
-    Wake(u64),
+    StepConsensus(u64),
+    StepReplica(u64),
     DiskDone(u64),
     Arrive { from: u64, to: u64, lane: Lane },
     Redial { from: u64, to: u64 },
@@ -81,17 +85,23 @@ impl World {
             rules: state::RULES,
             first_counter: 1,
         };
-        let settings = replica::Settings {
-            zab,
-            quorum_patience: ms(3000),
+        let replica_settings = replica::Settings {
+            id: zab.id,
+            lines: Roster::new(),
+            heartbeat: zab.heartbeat,
             session_timeout_ms: 1000..=40_000,
             max_value_bytes: 1 << 20,
             sweep_interval: ms(1000),
-            scrub_interval: ms(10_000),
-            snapshot_log_bytes: 1 << 20,
             watch_history_bytes: 1 << 20,
-            waiting_write_bytes: 256 << 20,
-            waiting_events: 1 << 20,
+            waiting_write_bytes: limits::WAITING_WRITE_BYTES,
+            backlog_bytes: limits::ALL_BACKLOGS_BYTES,
+        };
+        let settings = consensus::Settings {
+            zab,
+            quorum_patience: ms(3000),
+            snapshot_log_bytes: 1 << 20,
+            scrub_interval: ms(10_000),
+            min_free_bytes: 1,
         };
         let mut world = World {
             now: Time::ZERO,
@@ -100,6 +110,7 @@ impl World {
             network_delay: ms(1),
             disk_delay: ms(1),
             settings,
+            replica_settings,
             servers: BTreeMap::new(),
             network: Network::default(),
             agenda: BTreeMap::new(),
@@ -146,11 +157,12 @@ impl World {
                 self.schedule(self.settings.zab.heartbeat / 4, Event::Tick(id));
                 self.tick(id);
             }
-            Event::Wake(id) => self.wake(id),
+            Event::StepConsensus(id) => self.step_consensus(id),
+            Event::StepReplica(id) => self.step_replica(id),
             Event::DiskDone(id) => self.finish_disk_work(id),
             Event::Arrive { from, to, lane } => self.arrive(from, to, lane),
             Event::Redial { from, to } => self.redial(from, to),
-            Event::Reset { at, peer } => self.give(at, Input::LinkReset(peer)),
+            Event::Reset { at, peer } => self.reset_link(at, peer),
             Event::Snapshot { from, to, stream, bytes, connection } => {
                 self.finish_transfer(from, to, stream, bytes, connection);
             }
@@ -182,7 +194,7 @@ impl World {
         let connection = ConnectionId(self.opened);
         self.connections.insert(connection, (id, Vec::new()));
         if self.is_up(id) {
-            self.give(id, Input::Open(connection, caller))
+            self.give_replica(id, replica::Input::Open(connection, caller))
         } else {
             self.drop_clients(id)
         }
@@ -190,12 +202,12 @@ impl World {
     }
 
     pub fn submit(&mut self, connection: ConnectionId, requests: Vec<Request>) {
-        self.give(self.connections[&connection].0, Input::Requests(connection, requests));
+        self.give_replica(self.connections[&connection].0, replica::Input::Requests(connection, requests));
     }
 
     pub fn hang_up(&mut self, connection: ConnectionId) {
         if let Some((id, _)) = self.connections.remove(&connection) {
-            self.give(id, Input::Close(connection));
+            self.give_replica(id, replica::Input::Close(connection));
         }
     }
 
@@ -216,12 +228,25 @@ impl World {
     }
 
     pub fn is_up(&self, id: u64) -> bool {
-        self.servers[&id].replica.is_some()
+        self.servers[&id].process.is_some()
     }
 
     #[track_caller]
-    pub fn replica(&self, id: u64) -> &Replica {
-        self.servers[&id].replica.as_ref().expect("the server is down")
+    fn process(&self, id: u64) -> &Process {
+        self.servers[&id].process.as_ref().expect("the server is down")
+    }
+
+    pub fn zab(&self, id: u64) -> &Zab {
+        self.process(id).consensus.zab()
+    }
+
+    pub fn image(&self, id: u64) -> &Image {
+        self.process(id).replica.image()
+    }
+
+    /// What it says of its state may be half a heartbeat old.
+    pub fn status(&self, id: u64) -> Status {
+        self.process(id).consensus.status()
     }
 
     pub fn disk(&self, id: u64) -> &Disk {
@@ -229,19 +254,19 @@ impl World {
     }
 
     pub fn role(&self, id: u64) -> Option<Role> {
-        Some(self.servers[&id].replica.as_ref()?.zab().role())
+        self.is_up(id).then(|| self.zab(id).role())
     }
 
     pub fn is_serving(&self, id: u64) -> bool {
-        self.is_up(id) && self.replica(id).zab().is_serving()
+        self.is_up(id) && self.zab(id).is_serving()
     }
 
     pub fn last(&self, id: u64) -> Zxid {
-        self.replica(id).zab().last_zxid()
+        self.zab(id).last_zxid()
     }
 
     pub fn applied(&self, id: u64) -> Zxid {
-        self.replica(id).applied_zxid()
+        self.image(id).base.zxid
     }
 
     /// The established leader of the highest epoch.
@@ -254,14 +279,17 @@ impl World {
     /// Whether these servers all serve, under one of them, and have applied all that it has logged.
     pub fn agree(&self, ids: &[u64]) -> bool {
         self.leader().filter(|leader| ids.contains(leader)).is_some_and(|leader| {
-            let follows = |id| self.replica(id).zab().leader() == Some(ServerId(leader));
+            let follows = |id| self.zab(id).leader() == Some(ServerId(leader));
             ids.iter().all(|&id| self.is_serving(id) && follows(id) && self.applied(id) == self.last(leader))
         })
     }
 
     /// Whether the leader has carried out every change to the roster.
     pub fn is_settled(&self) -> bool {
-        self.leader().is_some_and(|leader| self.replica(leader).status().settled)
+        let is_settled = |status: Status| {
+            status.settled && status.roster_version == self.checker.truth.state.roster_version()
+        };
+        self.leader().is_some_and(|leader| is_settled(self.status(leader)))
     }
 
     /// Why each change of a server's role came about, oldest first.
@@ -269,7 +297,7 @@ impl World {
         &self.servers[&id].reasons
     }
 
-    pub fn halt(&self, id: u64) -> Option<&replica::Halt> {
+    pub fn halt(&self, id: u64) -> Option<&consensus::Halt> {
         self.servers[&id].halt.as_ref()
     }
 
@@ -287,9 +315,9 @@ impl World {
     }
 
     pub fn describe(&self) -> String {
-        let line = |(id, server): (&u64, &Server)| match &server.replica {
-            Some(replica) => {
-                let (zab, applied) = (replica.zab(), replica.applied_zxid());
+        let line = |(id, server): (&u64, &Server)| match &server.process {
+            Some(_) => {
+                let (zab, applied) = (self.zab(*id), self.applied(*id));
                 let (role, leader, last, seats) =
                     (zab.role(), zab.leader(), zab.last_zxid(), zab.membership());
                 let (seats, outgoing, reason) =

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use zabra::{
+    consensus::Input,
+    model::ServerId,
     snapshot::{self, Image},
     zab::{Message, StreamId, Time},
 };
 
-use super::{Event, Input, World, ms};
+use super::{Event, World, ms};
 
 #[derive(Clone, Copy)]
 pub enum Lane {
@@ -119,13 +121,13 @@ impl World {
         }
         if link.is_cut || !is_listed || !shares_secret {
             if !link.is_cut && self.servers[&from].lists(to) {
-                self.give(from, Input::HandshakeFailed(to));
+                self.give(from, Input::HandshakeFailed(ServerId(to)));
             }
             return self.schedule(ms(100), Event::Redial { from, to });
         }
         link.is_connected = true;
         link.connection += 1;
-        self.give(from, Input::LinkReset(to));
+        self.reset_link(from, to);
     }
 
     pub(super) fn send(&mut self, from: u64, to: u64, message: Message) {
@@ -147,7 +149,7 @@ impl World {
             }) else {
                 return;
             };
-            self.give(to, Input::Message(from, message));
+            self.give(to, Input::Message(ServerId(from), message));
         }
     }
 
@@ -171,11 +173,14 @@ impl World {
         let is_held = self.network.holds_snapshots;
         let link = self.network.link(from, to);
         if !link.is_connected || link.connection != connection {
-            self.give(from, Input::SnapshotFailed(to, stream));
+            self.give(from, Input::SnapshotFailed(ServerId(to), stream));
         } else if link.is_cut || is_held {
             self.schedule(ms(50), Event::Snapshot { from, to, stream, bytes, connection });
         } else {
-            self.give(to, Input::Snapshot(from, stream, Box::new(snapshot::read(&bytes[..]).unwrap())));
+            self.give(
+                to,
+                Input::Snapshot(ServerId(from), stream, Box::new(snapshot::read(&bytes[..]).unwrap())),
+            );
         }
     }
 }

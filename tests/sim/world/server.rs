@@ -1,28 +1,35 @@
-//! One server: the real replica, driven as `node` drives it.
+//! One server: the real consensus and the real replica, each stepped in its own time, as `node` does.
 
 use zabra::{
+    consensus::{Consensus, Effect, Halt, Input},
     model::{Error, Role, Roster, ServerId, Zxid},
-    replica::{ConnectionId, Effect, Halt, Output, Replica, Request},
+    replica::{self, Output, Replica},
     snapshot::{Image, StorageTask},
-    state::Caller,
-    zab::{DiskTask, Message, Reason, StreamId, TaskId, Time},
+    zab::{DiskTask, Reason, TaskId, Time},
 };
 
 use super::{Disk, Event, World, custody};
 
 pub struct Server {
-    pub replica: Option<Replica>,
+    /// `None` while it is down.
+    pub process: Option<Process>,
     pub disk: Disk,
     pub reasons: Vec<Reason>,
     pub halt: Option<Halt>,
     pub site: Site,
-    inbox: Vec<Input>,
     is_frozen: bool,
-    /// While it is frozen, it tells its peers so.
+    /// Its replica is in the middle of a long step.
     is_busy: bool,
     disk_is_hung: bool,
     /// How many tasks the sync in progress covers.
     syncing: Option<usize>,
+}
+
+pub struct Process {
+    pub consensus: Consensus,
+    pub replica: Replica,
+    consensus_inputs: Vec<Input>,
+    replica_inputs: Vec<replica::Input>,
 }
 
 /// What a server is started with that may differ from the others.
@@ -33,28 +40,14 @@ pub struct Site {
     pub bootstrap: bool,
 }
 
-pub enum Input {
-    Message(u64, Message),
-    LinkReset(u64),
-    HandshakeFailed(u64),
-    Snapshot(u64, StreamId, Box<Image>),
-    SnapshotFailed(u64, StreamId),
-    Stored(TaskId),
-    Open(ConnectionId, Caller),
-    Requests(ConnectionId, Vec<Request>),
-    Close(ConnectionId),
-    TransferLeadership(Option<u64>),
-}
-
 impl Server {
     pub fn new(lines: Roster, disk: Disk) -> Server {
         Server {
-            replica: None,
+            process: None,
             disk,
             reasons: Vec::new(),
             halt: None,
             site: Site { lines, secret: 0, bootstrap: false },
-            inbox: Vec::new(),
             is_frozen: false,
             is_busy: false,
             disk_is_hung: false,
@@ -64,7 +57,7 @@ impl Server {
 
     /// Whether it would dial `peer` before being dialled by it.
     pub fn lists(&self, peer: u64) -> bool {
-        let logged = self.replica.iter().map(|replica| &replica.zab().membership().roster);
+        let logged = self.process.iter().map(|it| &it.consensus.zab().membership().roster);
         logged.chain([&self.site.lines]).any(|roster| roster.contains_key(&ServerId(peer)))
     }
 }
@@ -76,18 +69,24 @@ impl World {
             return;
         }
         self.trace(format_args!("start {id}"));
-        let (mut settings, seed, now) = (self.settings.clone(), self.rng.u64(..), self.now);
+        let (mut settings, mut replica_settings) = (self.settings.clone(), self.replica_settings.clone());
+        let (seed, now) = (self.rng.u64(..), self.now);
         let server = self.server(id);
         (settings.zab.id, settings.zab.seed_roster) = (ServerId(id), server.site.lines.clone());
+        (replica_settings.id, replica_settings.lines) = (ServerId(id), server.site.lines.clone());
         settings.zab.bootstrap = server.site.bootstrap;
         let (recovered, state) = server.disk.recover();
-        server.replica = Some(Replica::new(settings, recovered, state, seed, now));
+        let replica =
+            Replica::new(replica_settings, Image { base: recovered.base.clone(), state }, seed, now);
+        let (consensus, committed) = Consensus::new(settings, recovered, seed, now);
+        let replica_inputs = committed.into_iter().map(replica::Input::Consensus).collect();
+        server.process = Some(Process { consensus, replica, consensus_inputs: Vec::new(), replica_inputs });
         server.halt = None;
         for other in self.ids().into_iter().filter(|&other| other != id) {
             self.dial(id, other);
             self.dial(other, id);
         }
-        self.wake(id);
+        self.tick(id);
     }
 
     pub fn bootstrap(&mut self, id: u64) {
@@ -106,10 +105,9 @@ impl World {
     pub fn crash(&mut self, id: u64) {
         self.trace(format_args!("crash {id}"));
         let server = self.server(id);
-        server.replica = None;
-        server.inbox.clear();
+        server.process = None;
         server.disk.waiting.clear();
-        (server.is_frozen, server.disk_is_hung, server.syncing) = (false, false, None);
+        (server.is_frozen, server.is_busy, server.disk_is_hung, server.syncing) = (false, false, false, None);
         self.drop_clients(id);
         for other in self.ids() {
             self.break_link(id, other);
@@ -145,9 +143,9 @@ impl World {
         (server.is_frozen, server.is_busy) = (is_frozen, false);
     }
 
-    /// A step that lasts until the server is thawed.
+    /// A step of its replica that lasts until the server is thawed.
     pub fn set_busy(&mut self, id: u64) {
-        self.set_frozen(id, true);
+        self.trace(format_args!("busy {id}"));
         self.server(id).is_busy = true;
     }
 
@@ -157,15 +155,19 @@ impl World {
         self.schedule(Time::ZERO, Event::DiskDone(id));
     }
 
-    /// Acts on a replica directly. The effects are returned, and not carried out.
-    pub fn inject(&mut self, id: u64, act: impl FnOnce(&mut Replica)) -> Vec<Effect> {
-        let replica = self.server(id).replica.as_mut().unwrap();
-        act(replica);
-        replica.flush()
+    /// Steps its consensus directly. The effects are returned, and not carried out.
+    pub fn inject(&mut self, id: u64, input: Input) -> Vec<Effect> {
+        let now = self.now;
+        self.server(id).process.as_mut().unwrap().consensus.step(now, 0, [input])
+    }
+
+    pub fn set_disk_low(&mut self, id: u64, is_low: bool) {
+        let free_bytes = if is_low { 0 } else { u64::MAX };
+        self.give(id, Input::DiskRoom { free_bytes, snapshot_room_bytes: free_bytes });
     }
 
     pub fn transfer_leadership(&mut self, via: u64, successor: Option<u64>) {
-        self.give(via, Input::TransferLeadership(successor));
+        self.give(via, Input::TransferLeadership(successor.map(ServerId)));
     }
 }
 
@@ -176,14 +178,25 @@ impl World {
 
     /// Inputs wait a moment, so that they are sometimes taken singly and sometimes together.
     pub(super) fn give(&mut self, id: u64, input: Input) {
-        let server = self.server(id);
-        if server.replica.is_some() {
-            server.inbox.push(input);
-            if server.inbox.len() == 1 {
-                let delay = self.up_to(self.network_delay / 4);
-                self.schedule(delay, Event::Wake(id));
-            }
+        let Some(Process { consensus_inputs, .. }) = &mut self.server(id).process else { return };
+        consensus_inputs.push(input);
+        if consensus_inputs.len() == 1 {
+            let delay = self.up_to(self.network_delay / 4);
+            self.schedule(delay, Event::StepConsensus(id));
         }
+    }
+
+    pub(super) fn give_replica(&mut self, id: u64, input: replica::Input) {
+        let Some(Process { replica_inputs, .. }) = &mut self.server(id).process else { return };
+        replica_inputs.push(input);
+        if replica_inputs.len() == 1 {
+            let delay = self.up_to(self.network_delay / 4);
+            self.schedule(delay, Event::StepReplica(id));
+        }
+    }
+
+    pub(super) fn reset_link(&mut self, at: u64, peer: u64) {
+        self.give(at, Input::LinkReset { peer: ServerId(peer), is_linked: self.is_connected(at, peer) });
     }
 
     pub(super) fn drop_clients(&mut self, id: u64) {
@@ -193,41 +206,38 @@ impl World {
     }
 
     pub(super) fn tick(&mut self, id: u64) {
-        if self.is_up(id) && self.server(id).is_frozen && self.server(id).is_busy {
-            self.ids().into_iter().for_each(|peer| self.send(id, peer, Message::Busy));
-        }
-        self.wake(id);
+        self.step_replica(id);
+        self.step_consensus(id);
     }
 
-    pub(super) fn wake(&mut self, id: u64) {
-        let server = self.servers.get_mut(&id).unwrap();
-        let Some(replica) = server.replica.as_mut().filter(|_| !server.is_frozen) else { return };
-        replica.advance(self.now, self.now.as_millis() as i64);
-        for input in server.inbox.drain(..) {
-            match input {
-                Input::Message(from, message) => replica.receive(ServerId(from), message),
-                Input::LinkReset(peer) => {
-                    replica.link_reset(ServerId(peer), self.network.is_connected(id, peer))
+    pub(super) fn step_replica(&mut self, id: u64) {
+        let (server, now) = (self.servers.get_mut(&id).unwrap(), self.now);
+        let Some(process) = server.process.as_mut().filter(|_| !server.is_frozen && !server.is_busy) else {
+            return;
+        };
+        let effects = process.replica.step(|| now, now.as_millis() as i64, process.replica_inputs.drain(..));
+        self.checker.on_apply(id, process.replica.image());
+        for effect in effects {
+            match effect {
+                replica::Effect::Output(to, outputs, _) => {
+                    if let Some((_, waiting)) = self.connections.get_mut(&to) {
+                        waiting.extend(outputs.into_iter().map(|output| (now, output)));
+                    }
                 }
-                Input::HandshakeFailed(peer) => replica.handshake_failed(ServerId(peer)),
-                Input::Snapshot(from, stream, image) => {
-                    replica.receive_snapshot(ServerId(from), stream, *image)
-                }
-                Input::SnapshotFailed(to, stream) => replica.snapshot_failed(ServerId(to), stream),
-                Input::Stored(task_id) => replica.stored(task_id),
-                Input::Open(connection, caller) => replica.open(connection, caller),
-                Input::Requests(connection, requests) => replica.submit(connection, requests),
-                Input::Close(connection) => replica.close(connection),
-                Input::TransferLeadership(successor) => replica.transfer_leadership(successor.map(ServerId)),
+                replica::Effect::Consensus(input) => self.give(id, input),
             }
         }
-        let mut effects = replica.dispatch();
-        effects.extend(replica.flush());
-        for effect in effects {
+    }
+
+    pub(super) fn step_consensus(&mut self, id: u64) {
+        let (server, now) = (self.servers.get_mut(&id).unwrap(), self.now);
+        let Some(process) = server.process.as_mut().filter(|_| !server.is_frozen) else { return };
+        for effect in process.consensus.step(now, now.as_millis() as i64, process.consensus_inputs.drain(..))
+        {
             self.carry_out(id, effect);
         }
         let disks = self.servers.iter().map(|(&id, server)| (id, &server.disk));
-        self.checker.on_step(id, self.servers[&id].replica.as_ref().unwrap(), disks);
+        self.checker.on_step(id, self.servers[&id].process.as_ref().unwrap().consensus.zab(), disks);
         if self.servers[&id].halt.is_some() {
             self.crash(id);
         }
@@ -247,11 +257,7 @@ impl World {
                 }
                 self.server(id).disk.waiting.push_back((task_id, task));
             }
-            Effect::Output { to, outputs, .. } => {
-                if let Some((_, waiting)) = self.connections.get_mut(&to) {
-                    waiting.extend(outputs.into_iter().map(|output| (self.now, output)));
-                }
-            }
+            Effect::Replica(message) => self.give_replica(id, replica::Input::Consensus(message)),
             Effect::RoleChanged(transition) => {
                 self.trace(format_args!("server {id}: {transition:?}"));
                 self.server(id).reasons.push(transition.reason);

@@ -14,7 +14,7 @@ use crate::{
 
 const PAGES: usize = 32;
 
-pub(super) struct History {
+pub(super) struct WatchHistory {
     /// Every change after this zxid is held.
     start: Zxid,
     /// The last zxid that was applied in each epoch since the start's, oldest first.
@@ -22,7 +22,7 @@ pub(super) struct History {
     pages: VecDeque<Page>,
     bytes: usize,
     limit_bytes: usize,
-    /// What has been added since [`History::has_turned`] last said so.
+    /// What has been added since [`WatchHistory::has_turned`] last said so.
     fresh_bytes: usize,
 }
 
@@ -44,9 +44,9 @@ struct Entry {
     has_data: bool,
 }
 
-impl History {
-    pub fn new(start: Zxid, limit_bytes: usize) -> History {
-        History {
+impl WatchHistory {
+    pub fn new(start: Zxid, limit_bytes: usize) -> WatchHistory {
+        WatchHistory {
             start,
             epoch_ends: [start].into(),
             pages: VecDeque::new(),

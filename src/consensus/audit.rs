@@ -1,0 +1,136 @@
+//! What servers tell each other in their votes, and the check that their states have not drifted apart.
+//!
+//! Each gives the digest of its state at the last zxid that it applied, and compares its peers'
+//! with its own at the same zxid. A difference does not show who is wrong. So a server that
+//! differs from its leader only turns its clients away, and goes on replicating. It gives up its state
+//! when a quorum differs from it, and those servers have checked that they agree.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::interface::Report;
+use crate::{
+    model::{ServerId, Zxid},
+    zab::Zab,
+};
+
+/// How many batches' digests are kept: several heartbeats' worth at any rate of writes.
+const DIGESTS_KEPT: usize = 8192;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Gossip {
+    pub version: String,
+    pub disk_is_low: bool,
+    /// The last zxid that it applied, and its digest there.
+    state: Option<(Zxid, u64)>,
+    /// The peers whose state matched its own when they were last compared.
+    agrees_with: Vec<ServerId>,
+}
+
+#[derive(Default)]
+pub(super) struct Audit {
+    /// Whether this server's own disk is.
+    pub disk_is_low: bool,
+    digests: VecDeque<(Zxid, u64)>,
+    peers: BTreeMap<ServerId, Comparison>,
+    /// A leader that this server differed from, until a later one or a quorum has agreed with it.
+    differs_from: Option<ServerId>,
+}
+
+#[derive(Default)]
+struct Comparison {
+    /// A peer's digest at a zxid that this server has yet to reach.
+    pending: Option<(Zxid, u64)>,
+    /// `None` until a comparison could be made.
+    matches: Option<bool>,
+}
+
+impl Audit {
+    pub fn record(&mut self, report: &Report) {
+        for &entry in report.digests.iter().chain([&(report.applied, report.digest)]) {
+            if self.digests.back() != Some(&entry) {
+                self.digests.push_back(entry);
+            }
+        }
+        self.digests.drain(..self.digests.len().saturating_sub(DIGESTS_KEPT));
+    }
+
+    pub fn forget_state(&mut self) {
+        *self = Audit { disk_is_low: self.disk_is_low, ..Audit::default() };
+    }
+
+    /// Why clients must not be served from this state.
+    pub fn doubt(&self) -> Option<String> {
+        self.differs_from.map(|leader| {
+            format!(
+                "this server's state differs from that of server {leader}; start the other members, so that \
+                 a majority can show which is right"
+            )
+        })
+    }
+
+    pub fn a_disk_is_low(&self, zab: &Zab) -> bool {
+        zab.membership().voters().any(|id| self.gossip_of(zab, id).is_some_and(|it| it.disk_is_low))
+            || self.disk_is_low
+    }
+
+    /// What a member that is up, or this server itself, has to say.
+    pub fn gossip_of(&self, zab: &Zab, id: ServerId) -> Option<Gossip> {
+        if id != zab.id() {
+            return postcard::from_bytes(&zab.latest_vote(id)?.gossip).ok();
+        }
+        Some(Gossip {
+            version: env!("CARGO_PKG_VERSION").into(),
+            disk_is_low: self.disk_is_low,
+            state: self.digests.back().copied(),
+            agrees_with: self.peers.keys().copied().filter(|&id| self.matches(id) == Some(true)).collect(),
+        })
+    }
+
+    /// Reads the peers' gossip and renews our own. Returns whether a quorum agrees against this server.
+    pub fn exchange(&mut self, zab: &mut Zab) -> bool {
+        let is_ours =
+            |&id: &ServerId| zab.latest_vote(id).is_some_and(|vote| vote.binding.cluster() == zab.cluster());
+        let peers = zab.membership().roster.keys().copied().filter(is_ours);
+        let heard: BTreeMap<_, _> = peers.filter_map(|id| Some((id, self.gossip_of(zab, id)?))).collect();
+        self.peers.retain(|id, _| heard.contains_key(id));
+        heard.iter().for_each(|(&peer, gossip)| self.compare(peer, gossip.state));
+
+        let is_quorum = |test: &dyn Fn(ServerId) -> bool| {
+            zab.membership().is_quorum(|id| zab.disk_of(id).filter(|_| test(id)))
+        };
+        match zab.leader().and_then(|leader| Some((leader, self.matches(leader)?))) {
+            Some((leader, matches)) => self.differs_from = (!matches).then_some(leader),
+            None if is_quorum(&|id| id == zab.id() || self.matches(id) == Some(true)) => {
+                self.differs_from = None
+            }
+            None => {}
+        }
+        let differs = |id| self.matches(id) == Some(false);
+        let is_outvoted = heard.iter().any(|(&witness, gossip)| {
+            differs(witness)
+                && is_quorum(&|id| differs(id) && (id == witness || gossip.agrees_with.contains(&id)))
+        });
+        let own = self.gossip_of(zab, zab.id()).and_then(|gossip| postcard::to_stdvec(&gossip).ok());
+        zab.set_gossip(own.unwrap_or_default().into());
+        is_outvoted
+    }
+
+    fn compare(&mut self, peer: ServerId, state: Option<(Zxid, u64)>) {
+        let comparison = self.peers.entry(peer).or_default();
+        let Some((zxid, theirs)) = comparison.pending.or(state) else { return };
+        let is_ahead = self.digests.back().is_none_or(|&(newest, _)| newest < zxid);
+        comparison.pending = is_ahead.then_some((zxid, theirs));
+        if let Ok(index) = self.digests.binary_search_by_key(&zxid, |&(zxid, _)| zxid) {
+            let matches = self.digests[index].1 == theirs;
+            if comparison.matches.replace(matches) != Some(false) && !matches {
+                tracing::error!("at {zxid} the state of server {peer} differs from this server's");
+            }
+        }
+    }
+
+    fn matches(&self, peer: ServerId) -> Option<bool> {
+        self.peers.get(&peer)?.matches
+    }
+}

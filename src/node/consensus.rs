@@ -1,0 +1,173 @@
+//! The task that owns consensus: it takes input from the peers, the disk and the replica, steps, and
+//! carries out the effects.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant, SystemTime},
+};
+
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    clock::Clock,
+    disk::{Disk, Work},
+    handle::{Election, Handle},
+    queues::{ConsensusInput, ReplicaInput},
+};
+use crate::{
+    config::Config,
+    consensus::{Consensus, Effect, FromReplica, Halt, Input},
+    model::{Role, Status},
+    peer::{self, Network, Source},
+    replica,
+    zab::Transition,
+};
+
+/// Bounds the work of one step, and so how long a heartbeat can wait.
+const INPUTS_AT_ONCE: usize = 256;
+const ELECTIONS_KEPT: usize = 64;
+/// Servers that are started together pass through several reasons to wait, which are not worth logging.
+const REASON_DELAY: Duration = Duration::from_millis(500);
+
+/// It lasts as long as the process, even if the server has to start again from its disk.
+pub(super) struct ConsensusTask {
+    pub config: Arc<Config>,
+    pub node: Handle,
+    pub queue: mpsc::UnboundedReceiver<ConsensusInput>,
+    pub network: Network,
+    pub status: watch::Sender<Status>,
+    pub elections: watch::Sender<VecDeque<Election>>,
+    /// When to log the reason for not being ready, if it has not changed by then.
+    pub reason_due: Option<Instant>,
+    #[cfg(debug_assertions)]
+    pub trap: crate::crash::Trap,
+}
+
+impl ConsensusTask {
+    /// Runs until consensus halts, or with `None` until the disk fails.
+    pub async fn run(
+        &mut self,
+        mut consensus: Consensus,
+        mut inputs: Vec<Input>,
+        disk: &Disk,
+        clock: Clock,
+    ) -> Option<Halt> {
+        let (mut waiting, mut ticks) = (Vec::new(), clock.ticks());
+        self.reason_due = Some(Instant::now() + REASON_DELAY);
+        loop {
+            tokio::select! {
+                biased;
+                _ = self.queue.recv_many(&mut waiting, INPUTS_AT_ONCE) => {}
+                _ = ticks.tick() => {}
+            }
+            for input in waiting.drain(..) {
+                inputs.extend(match input {
+                    ConsensusInput::Step(input) => Some(input),
+                    ConsensusInput::Peer(event) => self.take_from_peer(event),
+                    ConsensusInput::DiskFailed => return None,
+                });
+            }
+            #[cfg(debug_assertions)]
+            inputs.iter().for_each(|input| self.trap.on_input(input));
+            // The status is renewed only while the replica reports, so a stuck one fails the liveness probe.
+            let mut is_news =
+                inputs.iter().any(|input| matches!(input, Input::Replica(_, FromReplica::Report(_))));
+            let effects = consensus.step(clock.now(), clock.wall_ms(), inputs.drain(..));
+            is_news |= effects.iter().any(|effect| matches!(effect, Effect::RoleChanged(_)));
+            if let Some(halt) = self.carry_out(effects, disk) {
+                return Some(halt);
+            }
+            if is_news {
+                self.publish(consensus.status());
+            }
+        }
+    }
+
+    /// Drops what the disk and the replica of a run that has ended left in the queue.
+    pub fn forget_run(&mut self) {
+        let waiting: Vec<_> = std::iter::from_fn(|| self.queue.try_recv().ok()).collect();
+        let lasting = waiting
+            .into_iter()
+            .filter(|it| matches!(it, ConsensusInput::Peer(_) | ConsensusInput::Step(Input::Stop)));
+        lasting.for_each(|input| self.node.0.queues.to_consensus(input));
+    }
+
+    fn take_from_peer(&mut self, event: peer::Event) -> Option<Input> {
+        match event {
+            peer::Event::Message(from, message) => Some(Input::Message(from, message)),
+            peer::Event::Snapshot(from, stream, image) => Some(Input::Snapshot(from, stream, image)),
+            peer::Event::SnapshotFailed(to, stream) => Some(Input::SnapshotFailed(to, stream)),
+            peer::Event::HandshakeFailed(peer) => Some(Input::HandshakeFailed(peer)),
+            peer::Event::Link(peer, change) => {
+                let is_reset = self.network.update(peer, change);
+                is_reset.then(|| Input::LinkReset { peer, is_linked: self.network.is_linked(peer) })
+            }
+        }
+    }
+
+    fn carry_out(&mut self, effects: Vec<Effect>, disk: &Disk) -> Option<Halt> {
+        #[cfg(debug_assertions)]
+        let effects = self.trap.filter(effects);
+        let (mut work, mut halt) = (Work::default(), None);
+        for effect in effects {
+            match effect {
+                Effect::Send { to, message } => self.network.send(to, message),
+                Effect::SendSnapshot { to, stream, image } => self.network.send_snapshot(to, stream, *image),
+                Effect::Store(task_id, task) => {
+                    work.tasks.push(task);
+                    work.task_id = task_id.or(work.task_id);
+                }
+                Effect::Replica(message) => {
+                    self.node.0.queues.to_replica(ReplicaInput::Step(replica::Input::Consensus(message)));
+                }
+                Effect::Roster(roster) => {
+                    if !roster.keys().eq(self.config.roster.keys()) {
+                        let members: Vec<_> = roster.keys().map(|id| id.0).collect();
+                        tracing::warn!(
+                            "the members are {members:?}; the server.N lines differ, and give no votes"
+                        );
+                    }
+                    self.network.addresses().set_all(Source::Log, &roster);
+                    self.network.dial_newcomers();
+                }
+                Effect::RoleChanged(transition) => self.record(transition),
+                Effect::Halt(cause) => halt = Some(cause),
+            }
+        }
+        disk.submit(work);
+        halt
+    }
+
+    fn record(&mut self, Transition { role, round, candidate, reason }: Transition) {
+        tracing::info!(round, candidate = %candidate.id, zxid = %candidate.zxid, "{role}: {reason}");
+        let is_looking = role == Role::Looking;
+        self.node.metrics().elections.fetch_add(is_looking.into(), Relaxed);
+        let leader = (!is_looking).then_some(candidate.id);
+        self.elections.send_modify(|elections| {
+            if elections.len() == ELECTIONS_KEPT {
+                elections.pop_front();
+            }
+            elections.push_back(Election {
+                at: SystemTime::now(),
+                role,
+                round,
+                leader,
+                reason: reason.to_string(),
+            });
+        });
+    }
+
+    fn publish(&mut self, status: Status) {
+        let (before, now) = (self.status.send_replace(status.clone()), Instant::now());
+        if let (false, true, Some(leader)) = (before.ready, status.ready, status.leader) {
+            tracing::info!(epoch = status.epoch.0, %leader, zxid = %status.applied_zxid, "serving as {}", status.role);
+        }
+        if status.reason != before.reason {
+            self.reason_due = Some(now + REASON_DELAY);
+        }
+        if let (Some(_), Some(reason)) = (self.reason_due.take_if(|due| *due <= now), &status.reason) {
+            tracing::warn!("{reason}");
+        }
+    }
+}

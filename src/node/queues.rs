@@ -1,0 +1,55 @@
+//! The queues of the consensus task and the replica's thread. Each sender bounds what it has in them.
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    consensus,
+    limits::Charge,
+    peer,
+    replica::{self, ConnectionId, ConnectionReport, Output},
+    snapshot::Image,
+    state::Caller,
+};
+
+#[derive(Clone)]
+pub(super) struct Queues {
+    pub consensus: mpsc::UnboundedSender<ConsensusInput>,
+    pub replica: mpsc::UnboundedSender<ReplicaInput>,
+}
+
+pub(super) enum ConsensusInput {
+    Step(consensus::Input),
+    Peer(peer::Event),
+    /// The disk's thread has ended, and says why when it is closed.
+    DiskFailed,
+}
+
+pub(super) enum ReplicaInput {
+    Open { id: ConnectionId, caller: Caller, outputs: mpsc::UnboundedSender<Delivery> },
+    Step(replica::Input),
+    Inspect(oneshot::Sender<Inspection>),
+    End,
+}
+
+/// Outputs on their way to a connection.
+pub(super) struct Delivery {
+    pub outputs: Vec<Output>,
+    pub charge: Charge,
+}
+
+/// A server's whole state at one moment. It ignores ACLs.
+pub struct Inspection {
+    pub image: Image,
+    pub connections: Vec<ConnectionReport>,
+}
+
+/// Once the server has stopped, senders learn it from their closed reply channels.
+impl Queues {
+    pub fn to_consensus(&self, input: ConsensusInput) {
+        let _ = self.consensus.send(input);
+    }
+
+    pub fn to_replica(&self, input: ReplicaInput) {
+        let _ = self.replica.send(input);
+    }
+}
