@@ -1,6 +1,6 @@
 # From the top of the repository:
-#   docker build -f deploy/Dockerfile -t zabra:0.1.0 .
-#   docker run -p 127.0.0.1:2181:2181 -v zabra:/var/lib/zabra zabra:0.1.0
+#   docker build -f deploy/Dockerfile -t zabra:0.2.0-dev .
+#   docker run -p 127.0.0.1:2181:2181 -v zabra:/var/lib/zabra zabra:0.2.0-dev
 # That is one server. ZABRA_* variables, or a zoo.cfg named by ZABRA_CONFIG, make it one of several.
 
 FROM rust:1.95-bookworm AS build

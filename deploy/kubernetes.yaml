@@ -87,7 +87,7 @@ spec:
                   app.kubernetes.io/name: zabra
       containers:
         - name: zabra
-          image: zabra:0.1.0
+          image: zabra:0.2.0-dev
           args: [serve, --config, /etc/zabra/zoo.cfg, --log-format, json]
           env:
             - name: ZABRA_MYID

@@ -122,7 +122,7 @@ fn member_row(status: &MemberStatus) -> [String; 8] {
         known(status.role),
         votes.into(),
         match (status.forked, status.disk_is_low) {
-            (true, _) => format!("{}, history forked", status.health),
+            (true, _) => format!("{}, forked or foreign history", status.health),
             (_, true) => format!("{}, disk low", status.health),
             _ => status.health.to_string(),
         },

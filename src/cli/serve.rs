@@ -155,11 +155,11 @@ fn check(config: &Config) -> Result {
         tls::Reloading::new(files).map_err(Failure::bad_input)?;
     }
     peer::check_own_certificate(config).map_err(Failure::bad_input)?;
-    node::check(config).map_err(Failure::new)?;
+    let data = node::check(config).map_err(Failure::new)?;
     let mut out = io::stdout();
     writeln!(
         out,
-        "The settings are valid. This is server {}, with its data in {}.",
+        "The settings are valid. This is server {}, with its data in {}. {data}",
         config.id,
         config.data_dir.display()
     )?;

@@ -68,9 +68,9 @@ pub enum Halt {
     #[error("stopping, with this server's files unchanged, because it cannot join server {0}: {1}")]
     Superseded(ServerId, Conflict),
     #[error(
-        "every server has lost its history, and no file has been removed; check dataDir and dataLogDir, \
-         run `zabra recover` on a server that has a damaged-* directory, or restore a backup into empty \
-         directories with `zabra restore`"
+        "every server has lost its history, and no file has been removed; put back what is damaged or missing, \
+         run `zabra recover` on a server that has a damaged-* directory, or move the zabra/ directories away \
+         and use `zabra restore`"
     )]
     HistoryLost,
 }

@@ -124,7 +124,13 @@ impl Consensus {
 
     fn take(&mut self, input: Input) {
         match input {
-            Input::Message(from, message) => self.zab.receive(from, message),
+            Input::Message(from, message) => {
+                // A vote may change what the replica is to be told.
+                if matches!(message, zab::Message::Vote(_)) {
+                    self.next_chores_at = Time::ZERO;
+                }
+                self.zab.receive(from, message);
+            }
             Input::LinkReset { peer, is_linked } => self.zab.link_reset(peer, is_linked),
             Input::HandshakeFailed(peer) => self.zab.handshake_failed(peer),
             Input::Snapshot(from, stream, image) => {

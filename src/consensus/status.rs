@@ -3,7 +3,7 @@
 use super::{audit::Audit, interface::Report};
 use crate::{
     model::{Member, MemberRole, MemberStatus, ServerId, Status},
-    zab::{Conflict, Zab},
+    zab::Zab,
 };
 
 pub(super) fn of(zab: &Zab, report: &Report, audit: &Audit, has_caught_up: bool) -> Status {
@@ -58,7 +58,7 @@ fn of_member(zab: &Zab, report: &Report, audit: &Audit, id: ServerId, member: Me
         member,
         voting,
         health: zab.health(id),
-        forked: matches!(zab.conflict(id), Some(Conflict::Fork { .. })),
+        forked: zab.conflict(id).is_some(),
         role: if id == zab.id() { Some(zab.role()) } else { zab.latest_vote(id).map(|vote| vote.role) },
         last_zxid,
         lag: zab

@@ -42,7 +42,7 @@ pub struct MemberStatus {
     /// Whether its vote counts. A participant has none until it has caught up.
     pub voting: bool,
     pub health: Health,
-    /// Whether its history has forked from this server's, as of its latest message.
+    /// Whether its history has forked from this server's or is another ensemble's, as of its latest message.
     pub forked: bool,
     /// This field and those below come from its latest message, and are `None` if it is down.
     pub role: Option<Role>,

@@ -125,7 +125,7 @@ impl ConsensusTask {
                     if !roster.keys().eq(self.config.roster.keys()) {
                         let members: Vec<_> = roster.keys().map(|id| id.0).collect();
                         tracing::warn!(
-                            "the members are {members:?}; the server.N lines differ, and give no votes"
+                            "the members are {members:?}; the server.N lines differ, and give no votes; use `zabra member add`, or correct the lines"
                         );
                     }
                     self.network.addresses().set_all(Source::Log, &roster);

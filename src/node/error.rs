@@ -10,7 +10,9 @@ pub enum Error {
     Network(io::Error),
     #[error(transparent)]
     Storage(#[from] storage::Error),
-    #[error("{0}; there is no other server to repair it from, so restore a backup with `zabra restore`")]
+    #[error(
+        "{0}; there is no other server to repair it from, so put the files back, or move zabra/ away and use `zabra restore`"
+    )]
     NoOtherCopy(String),
     #[error(
         "{} holds the data of server {owner}, and this is server {id}; check myid, dataDir and dataLogDir, or \
@@ -18,6 +20,12 @@ pub enum Error {
         directory.display()
     )]
     NotOurs { directory: PathBuf, owner: ServerId, id: ServerId },
+    #[error(
+        "the data in {} is of an ensemble of {members}, but there are no server.N lines; put them back, or \
+         run `zabra recover` to go on alone; nothing was changed",
+        directory.display()
+    )]
+    NotStandalone { directory: PathBuf, members: usize },
     #[error(transparent)]
     Takeover(#[from] takeover::Error),
     #[error(transparent)]

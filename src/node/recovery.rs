@@ -9,7 +9,7 @@ use crate::{
     config::Config,
     consensus::{self, Consensus},
     limits,
-    model::Zxid,
+    model::{Epoch, Zxid},
     replica::{self, Replica},
     snapshot::Image,
     state::{self, State},
@@ -47,13 +47,22 @@ pub(super) async fn start_over(
     spawn_blocking(move || await_repair(&config, cause)).await?
 }
 
-/// Finds what would keep a server from starting on its directories, and changes nothing.
-pub fn check(config: &Config) -> Result<(), Error> {
+/// Finds what would keep a server from starting on its directories, or else says what it would start
+/// from. It changes nothing.
+pub fn check(config: &Config) -> Result<String, Error> {
     let marker = || Marker::read(&config.data_dir, &config.log_dir);
     match Offline::open(&disk_settings(config)).and_then(|offline| offline.read()) {
-        Ok((recovered, _)) => vet(config, &recovered, marker()?.as_ref()),
-        Err(storage::Error::NoData(_)) => Ok(marker()?.map_or(Ok(()), |marker| marker.check_importable())?),
-        Err(storage::Error::Locked(_)) => Ok(()),
+        Ok((recovered, _)) => {
+            vet(config, &recovered, marker()?.as_ref())?;
+            Ok(format!("Its history ends at zxid {}.", recovered.last()))
+        }
+        Err(storage::Error::NoData(_)) => Ok(match marker()?.map(|marker| marker.check_importable()) {
+            None => "It has no data there, and will start empty.".into(),
+            Some(Ok(())) => "It has no data of its own there, and will take over ZooKeeper's.".into(),
+            Some(Err(stale)) if config.roster.len() > 1 => format!("It will start empty: {stale}."),
+            Some(Err(stale)) => return Err(stale.into()),
+        }),
+        Err(storage::Error::Locked(_)) => Ok("A server is using that data, so it was not read.".into()),
         Err(error) => Err(error.into()),
     }
 }
@@ -88,13 +97,26 @@ fn first_state(config: &Config, marker: Option<Marker>) -> Result<Start, takeove
 
 /// Refuses a whole history that this server must not go on from.
 fn vet(config: &Config, recovered: &Recovered, marker: Option<&Marker>) -> Result<(), Error> {
+    let directory = config.data_dir.join("zabra");
     if let Some(owner) = recovered.owner().filter(|&owner| owner != config.id) {
-        return Err(Error::NotOurs { directory: config.data_dir.join("zabra"), owner, id: config.id });
+        return Err(Error::NotOurs { directory, owner, id: config.id });
     }
-    let began_at = recovered.memberships().next().map_or(recovered.base.zxid, |it| it.founded_on);
-    // A server that has lost its history serves nothing of its own, stale or not.
-    let began_at =
-        if recovered.last() == Zxid::ZERO { began_at.max(recovered.history_seen) } else { began_at };
+    let members = recovered.memberships().last().map_or(1, |membership| membership.seats.len());
+    if members > 1 && config.is_standalone() {
+        return Err(Error::NotStandalone { directory, members });
+    }
+    let began_at = match recovered.memberships().next().map(|membership| membership.founded_on) {
+        // A server that has lost its history serves nothing of its own, stale or not.
+        None if recovered.last() == Zxid::ZERO => recovered.history_seen,
+        None => recovered.base.zxid,
+        // Of ZooKeeper's members, this one may have logged proposals that the founder lacked.
+        Some(founded_on) if founded_on.epoch() > Epoch(0) && members > 1 => {
+            let mut lineage = recovered.base.lineage.clone();
+            recovered.batches.iter().for_each(|batch| lineage.extend(batch));
+            Zxid::new(lineage.first_epoch(founded_on), 0)
+        }
+        Some(founded_on) => founded_on,
+    };
     Ok(marker.map_or(Ok(()), |marker| marker.check_unchanged(began_at))?)
 }
 

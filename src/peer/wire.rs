@@ -163,6 +163,7 @@ fn encode_history(history: LogOutline) -> proto::LogOutline {
     proto::LogOutline {
         cluster: history.cluster.map(|cluster| cluster.0),
         founded_on: history.founded_on.0,
+        first_epoch: history.first_epoch.0,
         committed: history.committed.0,
         last: history.last.0,
         starts: history.starts.into_iter().map(start).collect(),
@@ -178,6 +179,7 @@ fn decode_history(history: proto::LogOutline) -> LogOutline {
     LogOutline {
         cluster: history.cluster.map(ClusterId),
         founded_on: Zxid(history.founded_on),
+        first_epoch: Epoch(history.first_epoch),
         committed: Zxid(history.committed),
         last: Zxid(history.last),
         starts: history.starts.into_iter().map(start).collect(),
@@ -283,6 +285,7 @@ mod tests {
         let history = LogOutline {
             cluster: Some(ClusterId(5)),
             founded_on: Zxid(1),
+            first_epoch: Epoch(2),
             committed: Zxid(2),
             last: Zxid(3),
             starts: vec![EpochStart { epoch: Epoch(4), prev: Zxid(5), time_ms: 6 }],

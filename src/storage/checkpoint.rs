@@ -58,7 +58,7 @@ impl Checkpointer {
             return Ok(());
         }
         self.shared.cancelled.store(false, Ordering::Relaxed);
-        let (number, ours, shared) = (catalog.next_number(), catalog.clone(), self.shared.clone());
+        let (number, ours, shared) = (catalog.next_number()?, catalog.clone(), self.shared.clone());
         self.path = catalog.layout.snapshot(number);
         let work = move || {
             let started = Instant::now();
@@ -123,6 +123,10 @@ fn checkpoint(
     shared: &Shared,
 ) -> Result<(), Error> {
     let (started, zxid) = (Instant::now(), image.base.zxid);
+    // No older snapshot will be left to fall back on.
+    if kept == 1 && !image.state.matches_its_digest() {
+        return Err(Error::StateCorrupt);
+    }
     let permit = || {
         if shared.cancelled.load(Ordering::Relaxed) {
             Err(io::Error::other("it was cancelled"))

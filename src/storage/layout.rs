@@ -8,7 +8,9 @@
 //! The two may be one directory. Snapshots and segments are numbered in the order they are made.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File, Metadata, TryLockError},
+    io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -63,6 +65,27 @@ impl Layout {
     pub fn lock(mut self) -> Result<Layout, Error> {
         self.locks = self.directories().map(lock).collect::<Result<_, _>>()?;
         Ok(self)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        !self.locks.is_empty()
+    }
+
+    /// Fails if a path no longer leads to the directory that was locked, as after a mount over it.
+    /// The files there are then another history's, whatever their names.
+    pub fn check_in_place(&self) -> Result<(), Error> {
+        let identity = |metadata: io::Result<Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
+        match self
+            .directories()
+            .zip(&self.locks)
+            .find(|(path, lock)| identity(path.metadata()) != identity(lock.metadata()))
+        {
+            Some((path, _)) => Err(Error::Misplaced(format!(
+                "{} was moved, removed or mounted over while this server ran",
+                path.display()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Each distinct directory.

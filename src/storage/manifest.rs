@@ -110,8 +110,8 @@ impl Manifest {
         };
         match (Manifest::read(&a), Manifest::read(&b)) {
             (Ok(a), Ok(b)) if a.pairing != b.pairing => Err(misplaced("belong to different servers")),
-            // A crash leaves the copies at most one save apart.
-            (Ok(a), Ok(b)) if a.generation.abs_diff(b.generation) > 1 => {
+            // A crash leaves the copies at most one save apart. A running server may save between our reads.
+            (Ok(a), Ok(b)) if layout.is_locked() && a.generation.abs_diff(b.generation) > 1 => {
                 Err(misplaced("are from different times, so one is an old copy"))
             }
             (Ok(a), Ok(b)) => Ok(if a.generation >= b.generation { a } else { b }),
@@ -214,6 +214,7 @@ impl Catalog {
 
     /// Saves the manifest again if either copy has been harmed.
     pub fn mend(&self) -> Result<(), Error> {
+        self.layout.check_in_place()?;
         let mut inner = self.lock();
         let damage = self.layout.manifests().iter().find_map(|path| Manifest::read(path).err());
         let Some(damage @ Error::Damaged { .. }) = damage else { return Ok(()) };
@@ -224,14 +225,16 @@ impl Catalog {
     }
 
     /// A number for a new snapshot or segment.
-    pub fn next_number(&self) -> u64 {
+    pub fn next_number(&self) -> Result<u64, Error> {
+        self.layout.check_in_place()?;
         let mut inner = self.lock();
         inner.last_number += 1;
-        inner.last_number
+        Ok(inner.last_number)
     }
 
     /// Changes the manifest, atomically and durably.
     pub fn update(&self, change: impl FnOnce(&mut Manifest)) -> Result<(), Error> {
+        self.layout.check_in_place()?;
         let mut inner = self.lock();
         if std::mem::replace(&mut inner.failed, true) {
             return Err(Error::Stopped);

@@ -260,7 +260,7 @@ impl Storage {
     fn install(&mut self, image: &Image) -> Result<(), Error> {
         // A snapshot of the old history must not enter the manifest after this one.
         self.checkpointer.cancel()?;
-        let number = self.catalog.next_number();
+        let number = self.catalog.next_number()?;
         let snapshot = checkpoint::save(&self.catalog.layout, number, image)?;
         self.segment = SegmentWriter::create(&self.catalog)?;
         (self.end, self.noted) = (image.base.zxid, Zxid::ZERO);

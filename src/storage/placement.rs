@@ -19,14 +19,17 @@ struct Contents {
 
 impl Contents {
     fn of(setting: &str, parent: &Path) -> Result<Contents, Error> {
-        if [DATA_MANIFEST, LOG_MANIFEST].iter().any(|name| parent.join(name).exists()) {
+        let path = layout::ours(parent)?;
+        let has_manifest = |directory: &&Path| {
+            [DATA_MANIFEST, LOG_MANIFEST].iter().any(|name| directory.join(name).exists())
+        };
+        if let Some(found) = [parent, &path.join("zabra")].into_iter().find(has_manifest) {
             return Err(Error::Misplaced(format!(
-                "{setting} is {}, which holds zabra's own files; they belong in a directory named zabra \
-                 below {setting}",
-                parent.display()
+                "zabra's files are in {}, but {setting} puts them in {}",
+                found.display(),
+                path.display()
             )));
         }
-        let path = layout::ours(parent)?;
         let has = |prefix| Ok::<_, Error>(path.is_dir() && !layout::numbered(&path, prefix)?.is_empty());
         let (has_snapshots, has_segments) = (has(SNAPSHOT)?, has(SEGMENT)?);
         Ok(Contents { path: path.canonicalize().unwrap_or(path), has_snapshots, has_segments })
@@ -45,8 +48,8 @@ pub fn check(settings: &Settings) -> Result<(), Error> {
     let has_log = log.has_segments || log.has(LOG_MANIFEST);
     let missing = |what, setting, empty, other| {
         format!(
-            "{empty} holds no {what}, though the rest of this server's data is in {other}; correct {setting} \
-             or mount its volume, or if those files are lost for good, move {other} away too"
+            "this server has data in {other}, but no {what} in {empty}; set {setting} as it was or mount its \
+             volume, or if those files are lost for good, move the rest away too"
         )
     };
     Err(Error::Misplaced(if data.path != log.path && data.has_segments {

@@ -1,7 +1,11 @@
 //! From a server's directories to an open [`Storage`], in two steps, so that a server which is
 //! refused after the first has changed nothing.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{
     Error, Settings, Storage,
@@ -15,7 +19,7 @@ use super::{
     recovery,
     scrub::Scrubber,
 };
-use crate::{model::Zxid, state::State, zab::Recovered};
+use crate::{model::Zxid, snapshot, state::State, zab::Recovered};
 
 /// Makes what a new directory starts from.
 pub type Seed<'a> = &'a mut dyn FnMut() -> Result<Start, Box<dyn std::error::Error + Send + Sync>>;
@@ -65,11 +69,13 @@ impl Found {
         manifest.segments.push(segment.info());
         catalog
             .update(|saved| *saved = Manifest { generation: saved.generation, aside: None, ..manifest })?;
-        catalog
-            .strays()?
-            .into_iter()
-            .chain(catalog.layout.leftovers())
-            .try_for_each(|it| files::remove(&it))?;
+        for stray in catalog.strays()?.into_iter().chain(catalog.layout.leftovers()) {
+            if is_unknown_snapshot(&stray, &recovered) {
+                tracing::warn!("{} is not part of this server's history, and is left alone", stray.display());
+            } else {
+                files::remove(&stray)?;
+            }
+        }
         ballast.adjust(&catalog.layout, 0)?;
         let storage = Storage {
             ballast,
@@ -87,6 +93,13 @@ impl Found {
         };
         Ok((storage, recovered, state))
     }
+}
+
+/// A whole snapshot that the history does not cover may have been put here by hand, and be a last copy.
+fn is_unknown_snapshot(path: &Path, recovered: &Recovered) -> bool {
+    let Some(base) = File::open(path).ok().and_then(|file| snapshot::verify(file).ok()) else { return false };
+    base.zxid > recovered.last()
+        || base.membership.is_some_and(|it| recovered.cluster.is_some_and(|ours| ours != it.cluster))
 }
 
 /// Locked directories whose history cannot be used. They stay as they are until there is a better one.

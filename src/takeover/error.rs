@@ -30,8 +30,8 @@ pub enum Error {
     RanSince { then: Zxid, now: Zxid },
     #[error(
         "ZooKeeper's files, which end at {last}, were taken over before and lack all that zabra has \
-         written since, so they are not imported; to import them all the same, remove {} and the zabra/ \
-         directories on every server",
+         written since, so they are not imported; if no server has newer data, remove {} and the zabra/ \
+         directories on every server to import them again",
         marker.display()
     )]
     AlreadyTakenOver { marker: PathBuf, last: Zxid },

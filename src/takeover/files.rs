@@ -50,10 +50,10 @@ impl Files {
             let last =
                 log::records(&bytes).and_then(|records| records.last().map(|it| txn::parse(it)).transpose());
             if let Some(zxid) = last.map_or(Some(*first), |txn| Some(txn?.zxid)) {
-                return Ok(zxid.max(snapshot.unwrap_or_default()));
+                return Ok(zxid);
             }
         }
-        Ok(snapshot.unwrap_or_default())
+        Ok(self.snapshots.last().map_or(Zxid::ZERO, |&(zxid, _)| zxid))
     }
 
     pub fn incomplete(&self, after: Zxid) -> Error {

@@ -44,7 +44,7 @@ impl Marker {
         Ok(())
     }
 
-    /// For a server whose own data began with the state at `began_at`.
+    /// For a server whose own data stands for ZooKeeper's through `began_at`, unless more is recorded.
     pub fn check_unchanged(&self, began_at: Zxid) -> Result<(), Error> {
         let then = self.recorded.unwrap_or(began_at.min(self.last));
         if self.last == then { Ok(()) } else { Err(Error::RanSince { then, now: self.last }) }

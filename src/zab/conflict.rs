@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use super::{Binding, Vote, core::Core};
+use super::{Binding, LogOutline, Vote, core::Core};
 use crate::model::{ClusterId, ServerId, Zxid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,17 +29,21 @@ impl Core {
         } else if vote.forked.contains(&self.disk) {
             Some(Conflict::Fork { is_seen_here: false })
         } else {
-            let founded_on = vote.history.cluster.map(|_| vote.history.founded_on);
-            founded_on.filter(|&zxid| self.has_more_than(zxid)).map(Conflict::FoundedOnOlder)
+            self.has_more_than(&vote.history).then_some(Conflict::FoundedOnOlder(vote.history.founded_on))
         }
     }
 
-    /// Whether this server holds restored or imported state that a cluster founded on `zxid` lacks.
-    fn has_more_than(&self, zxid: Zxid) -> bool {
+    /// Whether this server holds restored or imported state that `other` was founded without.
+    fn has_more_than(&self, other: &LogOutline) -> bool {
         let ours = self.log.committed();
-        // One ZooKeeper server may have logged a few proposals that never reached a majority.
-        let is_uncommitted_tail = !self.is_restored && zxid > Zxid::ZERO && zxid.epoch() == ours.epoch();
-        self.log.settled_membership().is_none() && ours > zxid && !is_uncommitted_tail
+        // One ZooKeeper server may have logged proposals that never reached a majority. Had ZooKeeper
+        // run again since the takeover, it would have used the first epoch after it.
+        let is_uncommitted_tail =
+            !self.is_restored && other.founded_on > Zxid::ZERO && ours.epoch() < other.first_epoch;
+        other.cluster.is_some()
+            && self.log.settled_membership().is_none()
+            && ours > other.founded_on
+            && !is_uncommitted_tail
     }
 
     /// The servers of other histories, if they are enough that this one must not serve: a majority

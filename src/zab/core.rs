@@ -224,7 +224,7 @@ impl Core {
         }
         if self.cluster.is_none() {
             self.seed.seat(from, vote.disk);
-            let shown = founding::history_shown_by(self, &vote);
+            let shown = founding::history_shown_by(self, from, &vote);
             if shown > self.history_seen {
                 self.history_seen = shown;
                 self.store(DiskTask::Witness(shown));

@@ -103,7 +103,7 @@ impl Looking {
             // that a lone voter's file does not list, who need the time to dial it.
             let is_whole = others.next().is_none() && !is_lone_with_a_peer_port(core);
             let has_waited = core.now >= quorum_since + core.settings.founding_grace;
-            is_whole || (has_waited && founding::absentees(core).is_none())
+            (is_whole || has_waited) && founding::absentees(core).is_none()
         };
         is_final.then(|| {
             let mut votes: Vec<_> = core.membership().voters().filter(agrees).collect();

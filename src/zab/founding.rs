@@ -21,17 +21,19 @@ pub(super) fn obstacle(core: &Core) -> Option<Standstill> {
     let witnesses = core.peers.all().map(|(id, vote)| (id, vote.history_seen));
     let witnesses = witnesses.chain([(core.id(), core.history_seen)]).filter(|&(_, seen)| seen > last);
 
-    Standstill::if_any(Standstill::HistoryElsewhere, with_history)
+    let elsewhere = if core.is_restored { Standstill::HistoryInTheWay } else { Standstill::HistoryElsewhere };
+    Standstill::if_any(elsewhere, with_history)
         .or_else(|| Standstill::if_any(Standstill::HistoryRemembered, witnesses.map(|(id, _)| id)))
         .or_else(|| Standstill::if_any(Standstill::HandshakeFailed, core.peers.unverified()))
-        .or_else(|| Standstill::if_any(Standstill::Starting, core.peers.mute()))
 }
 
-/// The voters that the founding has yet to hear from, and may not do without.
+/// The servers that the founding has yet to hear from, and may not do without.
 pub(super) fn absentees(core: &Core) -> Option<Standstill> {
     let is_absent = |&id: &ServerId| id != core.id() && core.peers.reachable(id).is_none();
     let absent = core.membership().voters().filter(is_absent);
-    Standstill::if_any(Standstill::FoundersAbsent, absent).filter(|_| !majority_suffices(core))
+    Standstill::if_any(Standstill::Starting, core.peers.mute()).or_else(|| {
+        Standstill::if_any(Standstill::FoundersAbsent, absent).filter(|_| !majority_suffices(core))
+    })
 }
 
 /// The operator has vouched for the state, or a majority of ZooKeeper's members have their files,
@@ -45,11 +47,16 @@ fn majority_suffices(core: &Core) -> bool {
 }
 
 /// How far a history is known to reach, given this vote. It changes seldom, since it is saved.
-pub(super) fn history_shown_by(core: &Core, vote: &Vote) -> Zxid {
+pub(super) fn history_shown_by(core: &Core, peer: ServerId, vote: &Vote) -> Zxid {
     match vote.binding {
         Binding::Bound(_) => Zxid::new(vote.history.last.epoch().max(Epoch(1)), 0),
-        // Between two imported states, the difference may be proposals that never committed.
-        Binding::Unfounded if core.log.last() == Zxid::ZERO => vote.history.last,
+        // Between two imported states, the difference may be proposals that never committed. And an
+        // observer's state can found nothing, so to wait for it would be to wait for ever.
+        Binding::Unfounded
+            if core.log.last() == Zxid::ZERO && core.membership().is_voter(peer, vote.disk) =>
+        {
+            vote.history.last
+        }
         _ => Zxid::ZERO,
     }
 }

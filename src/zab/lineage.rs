@@ -34,6 +34,13 @@ impl Lineage {
         }
     }
 
+    /// The first epoch of a history that began with the state at `founded_on`, or if that is no longer
+    /// known, the least that it can have been.
+    pub fn first_epoch(&self, founded_on: Zxid) -> Epoch {
+        let first = self.0.first().filter(|start| start.prev == founded_on);
+        first.map_or(founded_on.epoch().next(), |start| start.epoch)
+    }
+
     pub(super) fn truncate(&mut self, keep: Zxid) {
         self.0.retain(|start| start.epoch <= keep.epoch() && start.prev < keep);
     }

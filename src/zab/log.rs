@@ -121,9 +121,11 @@ impl Log {
     }
 
     pub fn history(&self) -> LogOutline {
+        let founded_on = self.membership().map_or(Zxid::ZERO, |membership| membership.founded_on);
         LogOutline {
             cluster: self.cluster(),
-            founded_on: self.membership().map_or(Zxid::ZERO, |membership| membership.founded_on),
+            founded_on,
+            first_epoch: self.lineage.first_epoch(founded_on),
             committed: self.committed,
             last: self.last(),
             starts: self.lineage.since(self.committed.epoch()).to_vec(),

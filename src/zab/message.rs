@@ -125,8 +125,9 @@ pub enum Downstream {
 pub struct LogOutline {
     /// The cluster named in the log, if any is.
     pub cluster: Option<ClusterId>,
-    /// The zxid of the state that this cluster began with.
+    /// The zxid of the state that this cluster began with, and its first epoch.
     pub founded_on: Zxid,
+    pub first_epoch: Epoch,
     pub committed: Zxid,
     pub last: Zxid,
     /// The starts of the epochs from that of `committed` on.

@@ -13,11 +13,17 @@ pub enum Standstill {
     Starting(Servers),
     HandshakeFailed(Servers),
     HistoryElsewhere(Servers),
+    /// This server has been restored, and they have not been emptied.
+    HistoryInTheWay(Servers),
     HistoryRemembered(Servers),
+    /// No server in sight has a history, and these have lost theirs.
+    HistoryLost(Servers),
     Outnumbered(Servers),
     /// They are up, on disks that hold no seat, and the rest are too few.
     Unseated(Servers),
     VotersDown(Servers),
+    /// Their logs are later than this server's.
+    Behind(Servers),
 }
 
 /// Never empty.
@@ -30,21 +36,31 @@ impl Standstill {
         if let Some(rivals) = core.outnumbered_by() {
             return Standstill::if_any(Standstill::Outnumbered, rivals);
         }
-        if core.log.membership().is_none()
-            && let Some(obstacle) = founding::obstacle(core).or_else(|| founding::absentees(core))
-        {
-            return Some(obstacle);
+        let logs = core.peers.all().map(|(id, vote)| (id, vote.history.last, vote.history_seen));
+        let logs: Vec<_> = logs.chain([(core.id(), core.log.last(), core.history_seen)]).collect();
+        if core.history_seen == Zxid::MAX && logs.iter().all(|&(_, last, _)| last == Zxid::ZERO) {
+            let damaged = logs.iter().filter(|&&(.., seen)| seen == Zxid::MAX);
+            return Standstill::if_any(Standstill::HistoryLost, damaged.map(|&(id, ..)| id));
+        }
+        if core.log.membership().is_none() {
+            return founding::obstacle(core).or_else(|| founding::absentees(core));
         }
         let disk_of =
             |id| if id == core.id() { Some(core.disk) } else { Some(core.peers.reachable(id)?.disk) };
         let membership = core.membership();
         if membership.is_quorum(disk_of) {
-            return None;
+            let ahead = logs.iter().filter(|&&(_, last, _)| last > core.log.last());
+            return Standstill::if_any(Standstill::Behind, ahead.map(|&(id, ..)| id));
         }
         let is_unseated = |&id: &ServerId| disk_of(id).is_some_and(|disk| !membership.is_voter(id, disk));
-        Standstill::if_any(Standstill::VotersDown, membership.voters().filter(|&id| disk_of(id).is_none()))
-            .filter(|_| core.log.last() == Zxid::ZERO || !membership.voters().any(|id| is_unseated(&id)))
+        Standstill::if_any(Standstill::HandshakeFailed, core.peers.unverified())
             .or_else(|| Standstill::if_any(Standstill::Unseated, membership.voters().filter(is_unseated)))
+            .or_else(|| {
+                Standstill::if_any(
+                    Standstill::VotersDown,
+                    membership.voters().filter(|&id| disk_of(id).is_none()),
+                )
+            })
     }
 
     pub(super) fn if_any(
@@ -69,19 +85,30 @@ impl fmt::Display for Standstill {
             Standstill::Starting(who) => write!(f, "waiting for {who} to finish starting"),
             Standstill::HandshakeFailed(who) => write!(
                 f,
-                "waiting for {who}, which failed the handshake and may have a history, so no cluster is \
-                 founded; give every server the same peer secret and TLS settings"
+                "waiting for {who}, which failed the handshake; give every server the same release, peer \
+                 secret and TLS settings"
             ),
             Standstill::HistoryElsewhere(who) => write!(
                 f,
                 "waiting for a leader of the history on {who}; start the other members, or if a majority \
                  of the disks is lost for good, run `zabra recover` on the server with the latest history"
             ),
+            Standstill::HistoryInTheWay(who) => write!(
+                f,
+                "this server's restored data is not served while there is another history on {who}; stop \
+                 those, move their zabra/ directories away, and start them again"
+            ),
+            Standstill::HistoryLost(who) => write!(
+                f,
+                "the files of {who} are damaged or missing, as the log there says, and no server in sight has \
+                 a history; put the files back, or start a member that has its own"
+            ),
             Standstill::HistoryRemembered(who) => write!(
                 f,
                 "waiting for a server that has the ensemble's history, since one is known to {who}; start \
                  such a server, or use `zabra recover` or `zabra restore`; to begin again without that \
-                 history, move the zabra/ directories of {who} away"
+                 history, move away the zabra/ directories of {who}, and any taken-over-by-zabra \
+                 file beside them"
             ),
             Standstill::Outnumbered(who) => write!(
                 f,
@@ -91,10 +118,13 @@ impl fmt::Display for Standstill {
             Standstill::Unseated(who) => write!(
                 f,
                 "no quorum, since a new or unrecorded disk gives {who} no vote; start the other members, \
-                 or if a majority of the disks is lost for good, run `zabra recover` on the server with \
-                 the latest history"
+                 or go back to the directories that were last in use; if a majority of the disks is lost \
+                 for good, run `zabra recover` on the server with the latest history"
             ),
             Standstill::VotersDown(who) => write!(f, "no quorum; waiting for {who}"),
+            Standstill::Behind(who) => {
+                write!(f, "waiting for a leader with the later log of {who}; see the status there")
+            }
         }
     }
 }

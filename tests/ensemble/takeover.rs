@@ -114,3 +114,24 @@ async fn emptied_servers_do_not_import_zookeepers_files_a_second_time() {
     assert_eq!(ensemble.converged().await.nodes, SYSTEM_NODES + 3);
     assert!(files(&ensemble.data_dir(emptied[0]).join("version-2")) == untouched);
 }
+
+#[tokio::test]
+async fn a_member_that_was_ahead_at_a_takeover_by_the_first_release_still_starts() {
+    let mut ensemble = Ensemble::new(3);
+    ensemble.set("foundingGraceMs", 50);
+    let [founders @ .., late] = [1, 2, 3].map(ServerId);
+    for id in founders {
+        leave_files(&ensemble, id, &log_of_creates(2));
+        ensemble.start(id);
+    }
+    ensemble.leader().await;
+    leave_files(&ensemble, late, &log_of_creates(3));
+    // ZooKeeper was also killed while it wrote a snapshot.
+    fs::write(ensemble.data_dir(late).join("version-2/snapshot.100000009"), "").unwrap();
+    for _ in 0..2 {
+        ensemble.start(late);
+        assert_eq!(ensemble.converged().await.nodes, SYSTEM_NODES + 2);
+        ensemble.kill(late);
+        fs::remove_file(ensemble.data_dir(late).join("taken-over-by-zabra")).unwrap();
+    }
+}

@@ -1,9 +1,14 @@
 //! Directories that are wrong, moved, exchanged or not yet mounted.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use zabra::{
     model::Zxid,
+    snapshot::StorageTask,
     storage::{Error, Offline},
 };
 
@@ -62,14 +67,14 @@ fn the_log_can_be_moved_to_a_directory_of_its_own_and_back() {
 
     let moved = home.log();
     home.settings.log_dir = home.settings.data_dir.clone();
-    assert_refused(&home, "holds no log");
+    assert_refused(&home, "no log in");
     move_all(&moved, "log.", &home.log());
     assert_eq!(home.recovered(), whole);
 }
 
 #[test]
 fn a_volume_that_is_not_yet_mounted_is_waited_for() {
-    for (volume, cause) in [("data", "holds no snapshot"), ("log", "holds no log")] {
+    for (volume, cause) in [("data", "no snapshot in"), ("log", "no log in")] {
         let home = used(Home::split());
         let (whole, mount_point) = (home.recovered(), home.root.join(volume));
         fs::rename(&mount_point, home.root.join("unmounted")).unwrap();
@@ -128,4 +133,43 @@ fn a_directory_with_only_set_aside_files_knows_that_there_is_a_history() {
     let emptied = Home::new();
     move_all(&home.data(), file_name(&aside), &emptied.data());
     assert_eq!(emptied.recovered().history_seen, Zxid::MAX);
+}
+
+#[test]
+fn files_that_were_moved_one_level_too_deep_are_refused() {
+    let (old, new) = (used(Home::new()), Home::new());
+    move_all(&old.settings.data_dir, "zabra", &new.data());
+    assert_refused(&new, "zabra's files are in");
+}
+
+#[test]
+fn a_volume_that_is_mounted_under_a_running_server_stops_it_and_is_not_touched() {
+    let (real, end) = (used(Home::new()), zxid(5, 0));
+    let tasks = [StorageTask::Scrub(image(end)), snapshot(end), StorageTask::Install(image(end)), mark(end)];
+    for task in tasks {
+        let home = Home::new();
+        let mut storage = home.open();
+        storage.perform(appends(&chain(Zxid::ZERO, 5, 0..1, SMALL))).unwrap();
+        let volume = real.copy();
+        fs::rename(&home.settings.data_dir, volume.root.join("hidden")).unwrap();
+        fs::rename(&volume.settings.data_dir, &home.settings.data_dir).unwrap();
+
+        let deadline = Instant::now() + Duration::from_secs(90);
+        let mut tries = std::iter::repeat_with(|| storage.perform(vec![task.clone()]));
+        let refusal = tries.by_ref().take_while(|_| Instant::now() < deadline).find_map(Result::err).unwrap();
+        assert!(refusal.to_string().contains("mounted over"), "{refusal}");
+        drop(storage);
+        assert!(home.files() == real.files());
+    }
+}
+
+#[test]
+fn a_snapshot_that_is_put_there_by_hand_is_not_removed() {
+    let home = used(Home::new());
+    let [later, covered] = ["snapshot.00000077", "snapshot.00000078"].map(|name| home.data().join(name));
+    for (path, at) in [(&later, zxid(9, 0)), (&covered, zxid(1, 1))] {
+        zabra::snapshot::write(&image(at), fs::File::create(path).unwrap()).unwrap();
+    }
+    home.open();
+    assert!(later.exists() && !covered.exists());
 }

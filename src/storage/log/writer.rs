@@ -36,7 +36,7 @@ pub struct SegmentWriter {
 impl SegmentWriter {
     /// Makes an empty, durable segment, for the manifest to name.
     pub fn create(catalog: &Catalog) -> Result<SegmentWriter, Error> {
-        let number = catalog.next_number();
+        let number = catalog.next_number()?;
         let directory = catalog.layout.segment(number);
         files::create_dir(&directory)?;
         let database_file = GrowingFile::create(directory.join(DATABASE_FILE))?;

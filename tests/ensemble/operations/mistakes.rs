@@ -168,6 +168,9 @@ async fn a_standalone_server_grows_to_three_whichever_starts_first() {
     assert_eq!(member(&ensemble.status(TWO).await, ONE).member.host, ensemble.ip(ONE).to_string());
     ensemble.kill(ONE);
     assert_all_have_precious(&ensemble).await;
+
+    set_standalone(&mut ensemble, true);
+    assert_refuses(&mut ensemble, ONE, "is of an ensemble of 3, but there are no server.N lines").await;
 }
 
 #[tokio::test]

@@ -7,7 +7,10 @@ use zabra::{
 };
 
 use super::{ensemble, forgetful_ensemble};
-use crate::world::{World, ms};
+use crate::{
+    clients::path,
+    world::{World, ms},
+};
 
 /// Server 3 commits a write with server 2 alone, and crashes. Server 2's disk is then put back as it
 /// was, and it elects a leader with the lagging server 1.
@@ -39,7 +42,7 @@ fn elect_again(world: &mut World, ids: &[u64]) {
 }
 
 fn assert_kept_apart(mut world: World) {
-    let (kept, leader) = (world.disk(3).batches.clone(), world.leader().unwrap());
+    let (kept, leader) = (world.disk(3).last(), world.leader().unwrap());
     let epoch = world.epoch(leader);
     world.start(3);
     world.run_until("it halts", |world| {
@@ -47,7 +50,11 @@ fn assert_kept_apart(mut world: World) {
         world.halt(3).is_some()
     });
     assert!(matches!(world.halt(3), Some(Halt::Superseded(_, Conflict::Fork { .. }))));
-    assert_eq!((&world.disk(3).batches, world.epoch(leader)), (&kept, epoch));
+    assert_eq!((world.disk(3).last(), world.epoch(leader)), (kept, epoch));
+
+    let mut image = world.disk(3).snapshot.clone();
+    world.disk(3).batches.iter().for_each(|batch| image.replay(batch, &mut Vec::new()));
+    assert!(image.state.peek(&path("/precious")).is_some());
 
     let is_reported = |world: &World| world.status(leader).members[2].forked;
     world.run_for(ms(2000));

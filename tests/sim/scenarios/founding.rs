@@ -119,14 +119,35 @@ fn a_takeover_needs_a_majority_that_has_zookeepers_files() {
 
 #[test]
 fn proposals_that_only_one_of_zookeepers_servers_logged_do_not_keep_it_out() {
-    let mut world = World::new(3, 1);
+    for ahead in
+        [Zxid::new(Epoch(9), 2), Zxid::new(Epoch(10), 0), Zxid::new(Epoch(10), 1), Zxid::new(Epoch(11), 1)]
+    {
+        let mut world = World::new(3, 1);
+        for id in 1..=2 {
+            import(&mut world, id, Zxid::new(Epoch(9), 1));
+            world.disk_mut(id).accepted = Epoch(10);
+            world.start(id);
+        }
+        world.settle(&[1, 2]);
+        import(&mut world, 3, ahead);
+        world.checker.corrupted = Some(3);
+        world.start(3);
+        world.run_until("it joins or halts", |world| world.agree(&[1, 2, 3]) || world.halt(3).is_some());
+        // ZooKeeper can have reached the epoch after a majority's promise only by running again.
+        assert_eq!(world.halt(3).is_some(), ahead.epoch() == Epoch(11));
+    }
+}
+
+#[test]
+fn an_observer_with_zookeepers_latest_files_holds_up_no_takeover() {
+    let (mut world, mut members) = (World::new(0, 1), roster(1..=4));
+    members.get_mut(&ServerId(4)).unwrap().role = MemberRole::Observer;
+    (1..=4).for_each(|id| world.add_server(id, members.clone()));
     (1..=2).for_each(|id| import(&mut world, id, Zxid::new(Epoch(9), 1)));
-    (1..=2).for_each(|id| world.start(id));
-    world.settle(&[1, 2]);
-    import(&mut world, 3, Zxid::new(Epoch(9), 2));
-    world.checker.corrupted = Some(3);
-    world.start(3);
-    world.settle(&[1, 2, 3]);
+    import(&mut world, 4, Zxid::new(Epoch(9), 2));
+    world.checker.corrupted = Some(4);
+    (1..=4).for_each(|id| world.start(id));
+    world.settle(&[1, 2, 3, 4]);
 }
 
 #[test]
@@ -226,7 +247,8 @@ fn servers_that_have_all_lost_their_history_stop_and_found_nothing() {
     }
     (1..=2).for_each(|id| world.start(id));
     world.run_for(ms(10_000));
-    assert!(world.leader().is_none() && world.halt(1).is_none(), "the third may yet have it");
+    assert!(world.halt(1).is_none(), "the third may yet have it");
+    assert_waits(&mut world, 1, Standstill::HistoryLost, &[1, 2]);
 
     world.start(3);
     world.run_until("one halts", |world| (1..=3).any(|id| world.halt(id) == Some(&Halt::HistoryLost)));

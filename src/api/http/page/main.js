@@ -58,7 +58,7 @@ function memberRow(member, status) {
     el("td", "", el("b", "", `Server ${member.id}`), member.id === status.id && el("small", "", "this one")),
     el("td", "", member.role ? el("span", `role ${member.role.toLowerCase()}`, member.role) : "–"),
     el("td", "", el("span", `health ${tone}`, member.health), member.disk_is_low && el("small", "", "disk low"),
-      member.forked && el("small", "", "history forked")),
+      member.forked && el("small", "", "forked or foreign history")),
     el("td", "", vote),
     el("td", "", member.address ? el("code", "", member.address) : "standalone"),
     number(member.last_zxid && zxid(member.last_zxid)),
