@@ -12,7 +12,7 @@ use super::Image;
 use crate::{frame, state::Builder, zab::Base};
 
 const MAGIC: [u8; 8] = *b"ZABRASNP";
-const VERSION: u32 = 2;
+pub const VERSION: u32 = 2;
 
 /// A block ends with the record that takes it past this size.
 const BLOCK_BYTES: usize = 256 << 10;

@@ -3,7 +3,7 @@
 mod format;
 mod task;
 
-pub use format::{Error, read, verify, write};
+pub use format::{Error, VERSION, read, verify, write};
 pub use task::StorageTask;
 
 use crate::{

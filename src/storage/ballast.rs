@@ -11,7 +11,7 @@ use super::{
     Error,
     files::{self, OpenFile},
     layout::Layout,
-    log::spare,
+    spare,
 };
 
 /// More than a commit takes besides its batches: padding, sled's pages, a new segment.

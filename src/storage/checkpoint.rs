@@ -192,7 +192,9 @@ pub fn verify(path: &Path, file: impl Read) -> Result<(), Error> {
 fn unloadable(path: &Path, cause: snapshot::Error) -> Error {
     match cause {
         snapshot::Error::Io(cause) => Error::unreadable(path, cause),
-        snapshot::Error::Version(found) => Error::UnknownFormat { path: path.into(), found },
+        snapshot::Error::Version(found) => {
+            Error::UnknownFormat { path: path.into(), found, newest: snapshot::VERSION }
+        }
         cause => Error::damaged(path, cause),
     }
 }

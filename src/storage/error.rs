@@ -5,8 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::manifest::FORMAT;
-
 /// Only [`Error::Damaged`] and [`Error::StateCorrupt`] have remedies that need no operator.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -16,10 +14,10 @@ pub enum Error {
     #[error("{} is in use by another zabra process: stop that one, or use another directory", .0.display())]
     Locked(PathBuf),
     #[error(
-        "{} is in format {found}, and this zabra reads up to format {FORMAT}: run the version that wrote it",
+        "{} is in format {found}, and this zabra reads up to format {newest}: run the version that wrote it",
         path.display()
     )]
-    UnknownFormat { path: PathBuf, found: u32 },
+    UnknownFormat { path: PathBuf, found: u32, newest: u32 },
     /// The files are not where the settings say, or do not belong together.
     #[error("{0}; nothing was changed")]
     Misplaced(String),

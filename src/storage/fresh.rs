@@ -11,8 +11,8 @@ use super::{
     checkpoint,
     error::{Context, Error},
     files::{self, OpenFile},
-    layout::{self, Layout},
-    manifest::{Aside, Catalog, Manifest, Reason},
+    layout::{self, Aside, Layout, Reason},
+    manifest::{Catalog, Manifest},
 };
 use crate::{
     model::{ClusterId, Epoch, Zxid},

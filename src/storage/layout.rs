@@ -14,12 +14,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
-    Settings,
     error::{Context, Error},
     files,
-    manifest::Reason,
-    placement,
 };
 
 pub const SNAPSHOT: &str = "snapshot.";
@@ -27,7 +26,59 @@ pub const SEGMENT: &str = "log.";
 pub const DATA_MANIFEST: &str = "manifest.a";
 pub const LOG_MANIFEST: &str = "manifest.b";
 pub const UNFINISHED: &str = "initialising";
+pub const BULK_FILE: &str = "bulk";
 const TIP: &str = "tip";
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Snapshots go in `zabra/` under this.
+    pub data_dir: PathBuf,
+    /// The log goes in `zabra/` under this, which may be `data_dir`.
+    pub log_dir: PathBuf,
+    /// The size at which the log goes on in a new segment. It is purged a segment at a time.
+    pub segment_bytes: u64,
+    /// The room that is kept for the log, against another program that fills the disk.
+    pub ballast_bytes: u64,
+}
+
+impl Settings {
+    pub fn new(data_dir: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Settings {
+        Settings {
+            data_dir: data_dir.into(),
+            log_dir: log_dir.into(),
+            segment_bytes: 64 << 20,
+            ballast_bytes: 0,
+        }
+    }
+}
+
+/// Names a directory of files set aside.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Aside {
+    pub reason: Reason,
+    pub number: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Reason {
+    Damaged,
+    Replaced,
+}
+
+impl Aside {
+    pub fn name(self) -> String {
+        format!("{}{:04}", self.reason.prefix(), self.number)
+    }
+}
+
+impl Reason {
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Reason::Damaged => "damaged-",
+            Reason::Replaced => "replaced-",
+        }
+    }
+}
 
 /// Our two directories, locked for as long as this lives.
 pub struct Layout {
@@ -42,7 +93,6 @@ pub struct Layout {
 impl Layout {
     /// Locks the directories, making them if need be.
     pub fn create(settings: &Settings) -> Result<Layout, Error> {
-        placement::check(settings)?;
         for directory in [&settings.data_dir, &settings.log_dir] {
             files::ensure_dir(&ours(directory)?)?;
         }

@@ -17,8 +17,8 @@ use tracing::{error, warn};
 use super::{
     Error,
     files::{self, OpenFile},
-    layout::Layout,
-    log::spare,
+    layout::{Aside, Layout},
+    spare,
 };
 use crate::{
     frame,
@@ -28,7 +28,7 @@ use crate::{
 
 /// The version of the directory's format. In every version, a manifest is a frame with this salt
 /// whose body starts with that number, so that a newer format is never mistaken for damage.
-pub const FORMAT: u32 = 2;
+const FORMAT: u32 = 2;
 const SALT: u64 = u64::from_le_bytes(*b"manifest");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,34 +50,6 @@ pub struct Manifest {
     /// These two are as in [`Recovered`](crate::zab::Recovered).
     pub history_seen: Zxid,
     pub is_restored: bool,
-}
-
-/// Names a directory of files set aside.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Aside {
-    pub reason: Reason,
-    pub number: u64,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Reason {
-    Damaged,
-    Replaced,
-}
-
-impl Aside {
-    pub fn name(self) -> String {
-        format!("{}{:04}", self.reason.prefix(), self.number)
-    }
-}
-
-impl Reason {
-    pub fn prefix(self) -> &'static str {
-        match self {
-            Reason::Damaged => "damaged-",
-            Reason::Replaced => "replaced-",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -140,7 +112,7 @@ impl Manifest {
             (FORMAT, rest) => postcard::from_bytes(rest).map_err(undecodable),
             // Format 1 ends before the last two fields, which are then zero.
             (1, rest) => postcard::from_bytes(&[rest, &[0, 0]].concat()).map_err(undecodable),
-            (found, _) => Err(Error::UnknownFormat { path: path.into(), found }),
+            (found, _) => Err(Error::UnknownFormat { path: path.into(), found, newest: FORMAT }),
         }
     }
 

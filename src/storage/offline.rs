@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::{
     Error, Settings, checkpoint,
     fresh::{self, Start},
-    layout::{DATA_MANIFEST, LOG_MANIFEST, Layout},
-    manifest::{Manifest, Reason},
+    layout::{DATA_MANIFEST, LOG_MANIFEST, Layout, Reason},
+    manifest::Manifest,
     placement, recovery,
 };
 use crate::{

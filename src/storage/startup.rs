@@ -4,20 +4,17 @@
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use super::{
     Error, Settings, Storage,
     ballast::Ballast,
-    checkpoint::Checkpointer,
     files,
     fresh::{self, Start},
-    layout::Layout,
-    log::{SegmentWriter, spare, tip::Tip},
-    manifest::{Catalog, Manifest, Reason},
-    recovery,
-    scrub::Scrubber,
+    layout::{Layout, Reason},
+    log::SegmentWriter,
+    manifest::{Catalog, Manifest},
+    placement, recovery, spare,
 };
 use crate::{model::Zxid, snapshot, state::State, zab::Recovered};
 
@@ -39,6 +36,7 @@ pub struct Found {
 impl Found {
     /// Only a directory that has never been initialised calls `seed`, and only that is written to.
     pub fn read(settings: &Settings, seed: Seed) -> Result<Found, Error> {
+        placement::check(settings)?;
         let mut layout = Layout::create(settings)?;
         Ballast::make_room_to_start(&layout)?;
         if layout.is_new()? {
@@ -58,7 +56,6 @@ impl Found {
     /// Tidies up after the last run, and starts a segment.
     pub fn resume(self) -> Result<(Storage, Recovered, State), Error> {
         let Found { recovered, state, settings, layout, saved, corrected: mut manifest } = self;
-        let mut ballast = Ballast::released(&layout, settings.ballast_bytes)?;
         let catalog = Catalog::new(layout, saved)?;
         fresh::finish_moving_aside(&catalog)?;
         // A crash can leave a spare that was being moved under a segment's name too.
@@ -76,21 +73,7 @@ impl Found {
                 files::remove(&stray)?;
             }
         }
-        ballast.adjust(&catalog.layout, 0)?;
-        let storage = Storage {
-            ballast,
-            checkpointer: Checkpointer::default(),
-            scrubber: Scrubber::default(),
-            segment,
-            segment_bytes: settings.segment_bytes,
-            tip: Tip::open(&catalog.layout, recovered.disk)?,
-            group: Vec::new(),
-            group_bytes: 0,
-            end: recovered.last(),
-            noted: Zxid::ZERO,
-            failed: false,
-            catalog: Arc::new(catalog),
-        };
+        let storage = Storage::new(catalog, segment, recovered.last(), &settings)?;
         Ok((storage, recovered, state))
     }
 }
@@ -112,6 +95,7 @@ pub struct Repair {
 
 impl Repair {
     pub fn begin(settings: &Settings) -> Result<Repair, Error> {
+        placement::check(settings)?;
         let layout = Layout::create(settings)?;
         let old = match Manifest::load(&layout) {
             Err(Error::Damaged { .. }) => None,

@@ -15,7 +15,6 @@
 //! prefix must be.
 
 mod reader;
-pub mod spare;
 pub mod tip;
 mod writer;
 
@@ -33,7 +32,6 @@ use crate::{
 
 /// Sled's own name for its data file.
 const DATABASE_FILE: &str = "db";
-const BULK_FILE: &str = "bulk";
 
 /// The size of sled's extents (its `segment_size`), and the most that it allows.
 const EXTENT_BYTES: u64 = 16 << 20;

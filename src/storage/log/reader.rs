@@ -6,12 +6,13 @@
 
 use std::path::Path;
 
-use super::{BULK_FILE, Content, DATABASE_FILE, EXTENT_BYTES, Entry, Record, open_database, salt};
+use super::{Content, DATABASE_FILE, EXTENT_BYTES, Entry, Record, open_database, salt};
 use crate::{
     frame,
     storage::{
         error::{Context, Error},
         files::{self, OpenFile},
+        layout::BULK_FILE,
         manifest::SegmentInfo,
     },
     zab::DiskId,

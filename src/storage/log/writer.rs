@@ -1,12 +1,14 @@
 //! Writes one segment. A segment is written by one run of the server, and never reopened.
 
-use super::{BULK_FILE, Content, DATABASE_FILE, EXTENT_BYTES, Entry, Record, open_database, salt, spare};
+use super::{Content, DATABASE_FILE, EXTENT_BYTES, Entry, Record, open_database, salt};
 use crate::{
     frame,
     storage::{
         error::{Context, Error},
         files::{self, GrowingFile},
+        layout::BULK_FILE,
         manifest::{Catalog, SegmentInfo},
+        spare,
     },
     zab::DiskId,
 };

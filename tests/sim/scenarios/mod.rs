@@ -23,7 +23,7 @@ use zabra::{
 
 use crate::{
     clients::{create, path, write},
-    world::World,
+    world::{World, ms},
 };
 
 const PASSWORD: Password = Password([1; 16]);
@@ -36,6 +36,10 @@ fn ensemble(size: u64) -> World {
 fn started(mut world: World) -> World {
     let ids = world.ids();
     ids.iter().for_each(|&id| world.start(id));
+    // Otherwise the first to be connected to a quorum could win.
+    world.hold(|_, _, _| true);
+    world.run_for(ms(20));
+    world.heal();
     world.settle(&ids);
     assert_eq!(world.leader(), ids.last().copied());
     world

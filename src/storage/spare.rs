@@ -7,11 +7,10 @@
 
 use std::{fs, path::Path};
 
-use super::BULK_FILE;
-use crate::storage::{
+use super::{
     error::{Context, Error},
     files,
-    layout::Layout,
+    layout::{BULK_FILE, Layout},
 };
 
 /// Unless the disk has room for this many more like it, a file's space matters more than its speed.
