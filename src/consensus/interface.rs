@@ -65,7 +65,7 @@ pub enum Halt {
     UnknownRules(u32),
     #[error("this server's state differs from that of a majority, which agree with each other")]
     Diverged,
-    #[error("stopping, with this server's files unchanged, because it cannot join server {0}: {1}")]
+    #[error("stopping, with this server's history kept, because it cannot join server {0}: {1}")]
     Superseded(ServerId, Conflict),
     #[error(
         "every server has lost its history, and no file has been removed; put back what is damaged or missing, \

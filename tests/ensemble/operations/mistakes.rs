@@ -257,7 +257,7 @@ async fn a_server_whose_writes_an_old_copy_has_forked_away_keeps_them_and_is_rep
     ensemble.set_on(THREE, "quorumPatienceMs", 500);
     ensemble.start(THREE);
     assert!(!ensemble.exit(THREE).await.success());
-    ensemble.logged(THREE, "stopping, with this server's files unchanged").await;
+    ensemble.logged(THREE, "stopping, with this server's history kept").await;
     ensemble.logged(leader, "refusing server 3: its history has forked").await;
     ensemble.status_when(leader, "the fork", |status| member(status, THREE).forked).await;
     let metrics = Page::get(ensemble.address(leader), "/metrics").await.body;
