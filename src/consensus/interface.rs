@@ -128,7 +128,7 @@ pub enum FromReplica {
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
     Send(ServerId, StreamId),
-    Store(fn(Image) -> StorageTask),
+    Store(fn(Box<Image>) -> StorageTask),
 }
 
 /// What this server knows of its ensemble that bears on which requests it takes.

@@ -136,7 +136,7 @@ impl Consensus {
             Input::Snapshot(from, stream, image) => {
                 self.take_effects();
                 if let Some(task_id) = self.zab.accept_snapshot(from, stream, image.base.clone()) {
-                    self.effects.push(Effect::Store(Some(task_id), StorageTask::Install(*image.clone())));
+                    self.effects.push(Effect::Store(Some(task_id), StorageTask::Install(image.clone())));
                     self.install(image);
                 }
             }
@@ -176,7 +176,7 @@ impl Consensus {
             }
             _ if !is_current => {}
             FromReplica::Image(Purpose::Store(task), image) => {
-                self.effects.push(Effect::Store(None, task(*image)))
+                self.effects.push(Effect::Store(None, task(image)))
             }
             FromReplica::Propose(payloads) => self.zab.propose(payloads),
             FromReplica::Confirm { id, note } => self.zab.confirm(id, note),
@@ -319,7 +319,7 @@ impl Consensus {
         self.tell(ToReplica::Quorum(self.quorum.0, quorum));
     }
 
-    fn store_image(&mut self, task: fn(Image) -> StorageTask) {
+    fn store_image(&mut self, task: fn(Box<Image>) -> StorageTask) {
         self.tell(ToReplica::ImageWanted(Purpose::Store(task)));
     }
 

@@ -12,16 +12,16 @@ pub enum StorageTask {
     NoteCommitted(Zxid),
     /// Saves an image of a committed place in the log, so that the log before it can be purged.
     /// Later tasks do not wait for it, and it may be skipped.
-    Snapshot(Image),
+    Snapshot(Box<Image>),
     /// The same, on a disk that is short of room: all before the image goes, with no older snapshot
     /// left to fall back on.
-    Compact(Image),
+    Compact(Box<Image>),
     /// Checks the image and the files for rot, or saves the image in place of files found damaged.
     /// Later tasks do not wait for it, and it may be skipped.
-    Scrub(Image),
+    Scrub(Box<Image>),
     /// Replaces all history with the leader's image, in one atomic step. The log goes on from its
     /// zxid, which may be ahead of, within or behind the old log.
-    Install(Image),
+    Install(Box<Image>),
 }
 
 impl StorageTask {

@@ -153,15 +153,15 @@ impl Storage {
             }
             StorageTask::NoteCommitted(zxid) => self.noted = zxid,
             StorageTask::Scrub(image) if self.scrubber.wants_repair(&self.catalog) => {
-                self.checkpointer.start(&self.catalog, image, 1)?
+                self.checkpointer.start(&self.catalog, *image, 1)?
             }
             StorageTask::Scrub(image) => self.scrubber.start(&self.catalog, image.state)?,
             StorageTask::Log(DiskTask::MarkCommitted(zxid)) => {
                 assert!(zxid <= self.end, "the commit mark {zxid} is past the log's end, {}", self.end);
                 self.save(|manifest| manifest.committed = manifest.committed.max(zxid))?;
             }
-            StorageTask::Snapshot(image) => self.start_snapshot(image, 2)?,
-            StorageTask::Compact(image) => self.compact(image)?,
+            StorageTask::Snapshot(image) => self.start_snapshot(*image, 2)?,
+            StorageTask::Compact(image) => self.compact(*image)?,
             StorageTask::Install(image) => self.install(&image)?,
         }
         Ok(())

@@ -43,8 +43,6 @@ impl Files {
     /// The zxid of the last write, read from the newest files alone. For a damaged log, it is the zxid in
     /// the file's name.
     pub fn last_zxid(&self) -> Result<Zxid, Error> {
-        // A snapshot from a new leader can be named for the start of its epoch, which is not a write.
-        let snapshot = self.snapshots.iter().map(|&(zxid, _)| zxid).rfind(|zxid| zxid.counter() > 0);
         for (first, path) in self.logs.iter().rev() {
             let bytes = read(path)?;
             let last =

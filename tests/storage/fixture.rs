@@ -199,7 +199,7 @@ pub fn mark(zxid: Zxid) -> StorageTask {
 }
 
 pub fn snapshot(zxid: Zxid) -> StorageTask {
-    StorageTask::Snapshot(image(zxid))
+    StorageTask::Snapshot(image(zxid).into())
 }
 
 pub fn membership() -> Membership {

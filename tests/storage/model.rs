@@ -46,9 +46,9 @@ impl Model {
             | StorageTask::Scrub(_) => {
                 unreachable!("these have tests of their own")
             }
-            StorageTask::Snapshot(image) | StorageTask::Compact(image) => self.images.push(image),
+            StorageTask::Snapshot(image) | StorageTask::Compact(image) => self.images.push(*image),
             StorageTask::Install(image) => {
-                *self = Model { cluster: self.cluster, ..Model::new(image, self.accepted) }
+                *self = Model { cluster: self.cluster, ..Model::new(*image, self.accepted) }
             }
         }
     }
@@ -72,10 +72,10 @@ impl Model {
             55..65 => truncate(self.any_uncommitted_place(rng)),
             65..75 => mark(self.any_uncommitted_place(rng)),
             75..83 => snapshot(self.any_uncommitted_place(rng)),
-            83..87 => StorageTask::Compact(image(self.any_uncommitted_place(rng))),
+            83..87 => StorageTask::Compact(image(self.any_uncommitted_place(rng)).into()),
             87..93 => promise(self.accepted.0 + rng.u32(..3)),
             93..96 => StorageTask::Log(DiskTask::Bind(ClusterId(rng.u64(..)))),
-            _ => StorageTask::Install(image(zxid(rng.u32(1..self.end().epoch().0 + 3), rng.u32(..9)))),
+            _ => StorageTask::Install(image(zxid(rng.u32(1..self.end().epoch().0 + 3), rng.u32(..9))).into()),
         }
     }
 

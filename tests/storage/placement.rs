@@ -145,7 +145,12 @@ fn files_that_were_moved_one_level_too_deep_are_refused() {
 #[test]
 fn a_volume_that_is_mounted_under_a_running_server_stops_it_and_is_not_touched() {
     let (real, end) = (used(Home::new()), zxid(5, 0));
-    let tasks = [StorageTask::Scrub(image(end)), snapshot(end), StorageTask::Install(image(end)), mark(end)];
+    let tasks = [
+        StorageTask::Scrub(image(end).into()),
+        snapshot(end),
+        StorageTask::Install(image(end).into()),
+        mark(end),
+    ];
     for task in tasks {
         let home = Home::new();
         let mut storage = home.open();

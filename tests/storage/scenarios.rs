@@ -138,7 +138,7 @@ fn an_install_replaces_all_history_wherever_it_lands() {
         let old = appends(&chain(Zxid::ZERO, 2, 0..6, SMALL));
         home.perform([vec![promise(8), bind()], old, vec![mark(zxid(2, 4)), snapshot(zxid(2, 4))]].concat());
         let new = chain(at, 8, 0..2, SMALL);
-        home.perform([vec![StorageTask::Install(image(at))], appends(&new)].concat());
+        home.perform([vec![StorageTask::Install(image(at).into())], appends(&new)].concat());
         assert_eq!((home.snapshots().len(), home.segments().len()), (1, 1), "{place}");
 
         let (_, recovered, state) = home.try_open().unwrap();

@@ -38,7 +38,7 @@ fn rot_in_any_file_is_found_and_repaired_while_the_log_stays_open() {
                 |written| written > 1 || (victim == "manifest.a" && fs::read(&path).ok() != rotten);
             while !is_repaired(storage.snapshots_written()) {
                 assert!(Instant::now() < deadline, "{victim} was not repaired");
-                storage.perform(vec![StorageTask::Scrub(image(end))]).unwrap();
+                storage.perform(vec![StorageTask::Scrub(image(end).into())]).unwrap();
                 std::thread::yield_now();
             }
             let more = chain(end, 1, 6..7, SMALL);

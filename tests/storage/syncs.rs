@@ -123,7 +123,7 @@ fn sled_only_ever_adds_to_its_file_and_makes_no_blobs() {
 #[test]
 fn a_failed_sync_is_fatal_and_never_retried() {
     let append = |size| appends(&chain(Zxid::ZERO, 1, 0..1, size));
-    let install = vec![StorageTask::Install(image(zxid(1, 1)))];
+    let install = vec![StorageTask::Install(image(zxid(1, 1)).into())];
     for (file, tasks) in [
         ("db", append(SMALL)),
         ("bulk", append(LARGE)),
@@ -231,7 +231,7 @@ fn an_install_wins_its_race_with_a_snapshot_of_a_higher_zxid() {
     arrived.recv().unwrap();
     thread::scope(|scope| {
         scope.spawn(|| release.send(()).unwrap());
-        storage.perform(vec![StorageTask::Install(image(zxid(1, 5)))]).unwrap();
+        storage.perform(vec![StorageTask::Install(image(zxid(1, 5)).into())]).unwrap();
     });
     storage.finish_snapshot().unwrap();
     assert_eq!(home.snapshots().len(), 1);

@@ -107,12 +107,12 @@ impl Disk {
             StorageTask::Snapshot(image) | StorageTask::Compact(image) => {
                 assert!(self.holds(image.base.zxid), "a snapshot beyond the log");
                 self.batches.retain(|batch| batch.last() > image.base.zxid);
-                self.snapshot = image;
+                self.snapshot = *image;
             }
             StorageTask::Install(image) => {
                 self.batches.clear();
                 (self.committed, self.noted) = (image.base.zxid, Zxid::ZERO);
-                self.snapshot = image;
+                self.snapshot = *image;
             }
         }
         task_id

@@ -176,7 +176,7 @@ fn snapshot_purge_and_install(trial: &mut Trial) -> Verdict {
         trial.perform([appends(batch), vec![snapshot(batch[0].last())]].concat())?;
     }
     assert_eq!(trial.home.segments().len(), 1, "two of the three segments are purged");
-    trial.perform(vec![StorageTask::Install(image(zxid(1, 1)))])
+    trial.perform(vec![StorageTask::Install(image(zxid(1, 1)).into())])
 }
 
 #[test]
