@@ -64,9 +64,8 @@ pub(super) async fn start(dialer: Arc<Dialer>, session_timeout_ms: Option<u32>) 
     let open = session_timeout_ms.map(|timeout_ms| call::Kind::OpenSession(wire::OpenRequest { timeout_ms }));
     let pipeline = dialer.retry(|transport| Pipeline::open(transport, open.clone(), MAX_SILENCE)).await?;
     dialer.prefer(pipeline.server);
-    let session = pipeline.session.as_ref().map(|attached| {
-        (SessionId(attached.response.id), Duration::from_millis(attached.response.timeout_ms.into()))
-    });
+    let session = pipeline.session.as_ref();
+    let session = session.map(|(it, _)| (SessionId(it.id), Duration::from_millis(it.timeout_ms.into())));
 
     let (sender, commands) = mpsc::unbounded_channel();
     let (lease_sender, lease) = watch::channel(Some(Instant::now()));
@@ -111,9 +110,9 @@ impl Driver {
     /// Uses a pipeline until it fails, or nothing is left to do.
     async fn serve(&mut self, mut pipeline: Pipeline) -> Result<()> {
         self.dialer.prefer(pipeline.server);
-        if let Some(attached) = pipeline.session.take() {
-            self.session = Some(attached.response);
-            self.extend_lease(attached.asked_at);
+        if let Some((session, asked_at)) = pipeline.session.take() {
+            self.session = Some(session);
+            self.extend_lease(asked_at);
         }
         let period = self.silence() / TICKS_OF_SILENCE;
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + period, period);

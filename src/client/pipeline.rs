@@ -18,16 +18,11 @@ use crate::{
 pub(super) struct Pipeline {
     pub server: usize,
     pub max_message_bytes: usize,
-    pub session: Option<Attached>,
+    /// The session that it is attached to, and when it asked for that.
+    pub session: Option<(wire::OpenResponse, Instant)>,
     /// The call queue's window bounds it.
     requests: mpsc::UnboundedSender<wire::PipelineRequest>,
     responses: Streaming<wire::PipelineResponse>,
-}
-
-/// The session that a pipeline was attached to, and when it asked for that.
-pub(super) struct Attached {
-    pub response: wire::OpenResponse,
-    pub asked_at: Instant,
 }
 
 impl Pipeline {
@@ -55,7 +50,7 @@ impl Pipeline {
             pipeline.send(wire::PipelineRequest { calls, answered: 0 });
             let reply = pipeline.receive().await?.pop().and_then(|reply| reply.kind).ok_or_else(silence)?;
             let response = wire::OpenResponse::from_reply(reply).map_err(outage)?;
-            pipeline.session = Some(Attached { response, asked_at });
+            pipeline.session = Some((response, asked_at));
         }
         Ok(pipeline)
     }

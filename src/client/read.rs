@@ -7,7 +7,7 @@ use crate::{
     model::{Acl, Entry, Quota, Scope, Stat, Zxid},
     proto::{
         FromReply, acl_from_wire,
-        wire::{self, call::Kind},
+        wire::{self, call::Kind, multi_get_response::Found},
     },
 };
 
@@ -62,13 +62,9 @@ impl Client {
         let paths = paths.into_iter().map(|path| path.as_ref().into()).collect();
         self.call(Kind::MultiGet(wire::MultiGetRequest { paths, local: self.local }), |reply| {
             let wire::MultiGetResponse { results, zxid } = FromReply::from_reply(reply)?;
-            let node = |found: wire::multi_get_response::Found| match found.error {
+            let node = |Found { data, stat, error }| match error {
                 Some(error) => Err(error.into()),
-                None => Ok(Node {
-                    data: found.data.unwrap_or_default(),
-                    stat: found.stat.into(),
-                    zxid: Zxid(zxid),
-                }),
+                None => Ok(Node { data: data.unwrap_or_default(), stat: stat.into(), zxid: Zxid(zxid) }),
             };
             Ok(results.into_iter().map(node).collect())
         })

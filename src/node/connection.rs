@@ -106,10 +106,6 @@ impl Handle {
 }
 
 impl<C> Connection<C> {
-    pub fn id(&self) -> ConnectionId {
-        self.id
-    }
-
     pub fn traffic(&self) -> &Arc<Traffic> {
         &self.traffic
     }

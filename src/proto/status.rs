@@ -3,90 +3,46 @@
 use super::wire;
 use crate::model::{ClusterId, Epoch, Error, MemberStatus, Role, ServerId, Status, Zxid};
 
-impl From<Status> for wire::StatusResponse {
-    fn from(status: Status) -> wire::StatusResponse {
-        wire::StatusResponse {
-            id: status.id.0,
-            cluster: status.cluster.map(|cluster| cluster.0),
-            role: status.role.into(),
-            ready: status.ready,
-            reason: status.reason,
-            leader: status.leader.map(|leader| leader.0),
-            epoch: status.epoch.0,
-            last_zxid: status.last_zxid.0,
-            applied_zxid: status.applied_zxid.0,
-            roster_version: status.roster_version.0,
-            settled: status.settled,
-            members: status.members.into_iter().map(Into::into).collect(),
-            nodes: status.nodes,
-            data_bytes: status.data_bytes,
-            sessions: status.sessions,
-            ephemerals: status.ephemerals,
-            watches: status.watches,
-            digest: status.digest,
+/// Converts a struct to and from its message. The fields in brackets are the same in both. Each of the
+/// others reads `name in the struct = name on the wire: value on the wire, value in the struct`.
+macro_rules! conversions {
+    ($model:ident = $wire:ident [$($same:ident),*] $($field:ident = $sent:ident: $to:expr, $from:expr;)*) => {
+        impl From<$model> for wire::$wire {
+            fn from($model { $($same,)* $($field,)* }: $model) -> wire::$wire {
+                wire::$wire { $($same,)* $($sent: $to,)* }
+            }
         }
-    }
-}
 
-impl TryFrom<wire::StatusResponse> for Status {
-    type Error = Error;
+        impl TryFrom<wire::$wire> for $model {
+            type Error = Error;
 
-    fn try_from(status: wire::StatusResponse) -> Result<Status, Error> {
-        Ok(Status {
-            id: ServerId(status.id),
-            cluster: status.cluster.map(ClusterId),
-            role: status.role.try_into()?,
-            ready: status.ready,
-            reason: status.reason,
-            leader: status.leader.map(ServerId),
-            epoch: Epoch(status.epoch),
-            last_zxid: Zxid(status.last_zxid),
-            applied_zxid: Zxid(status.applied_zxid),
-            roster_version: Zxid(status.roster_version),
-            settled: status.settled,
-            members: status.members.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
-            nodes: status.nodes,
-            data_bytes: status.data_bytes,
-            sessions: status.sessions,
-            ephemerals: status.ephemerals,
-            watches: status.watches,
-            digest: status.digest,
-        })
-    }
-}
-
-impl From<MemberStatus> for wire::MemberStatus {
-    fn from(status: MemberStatus) -> wire::MemberStatus {
-        wire::MemberStatus {
-            id: status.id.0,
-            address: status.member.to_string(),
-            voting: status.voting,
-            forked: status.forked,
-            health: status.health.into(),
-            role: status.role.map(i32::from),
-            last_zxid: status.last_zxid.map(|zxid| zxid.0),
-            lag: status.lag,
-            version: status.version,
-            disk_is_low: status.disk_is_low,
+            fn try_from(wire::$wire { $($same,)* $($sent,)* }: wire::$wire) -> Result<$model, Error> {
+                Ok($model { $($same,)* $($field: $from,)* })
+            }
         }
-    }
+    };
 }
 
-impl TryFrom<wire::MemberStatus> for MemberStatus {
-    type Error = Error;
+conversions! {
+    Status = StatusResponse [ready, reason, settled, nodes, data_bytes, sessions, ephemerals, watches, digest]
+    id = id: id.0, ServerId(id);
+    cluster = cluster: cluster.map(|it| it.0), cluster.map(ClusterId);
+    role = role: role.into(), role.try_into()?;
+    leader = leader: leader.map(|it| it.0), leader.map(ServerId);
+    epoch = epoch: epoch.0, Epoch(epoch);
+    last_zxid = last_zxid: last_zxid.0, Zxid(last_zxid);
+    applied_zxid = applied_zxid: applied_zxid.0, Zxid(applied_zxid);
+    roster_version = roster_version: roster_version.0, Zxid(roster_version);
+    members = members:
+        members.into_iter().map(Into::into).collect(),
+        members.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
+}
 
-    fn try_from(status: wire::MemberStatus) -> Result<MemberStatus, Error> {
-        Ok(MemberStatus {
-            id: ServerId(status.id),
-            member: status.address.parse()?,
-            voting: status.voting,
-            forked: status.forked,
-            health: status.health.try_into()?,
-            role: status.role.map(Role::try_from).transpose()?,
-            last_zxid: status.last_zxid.map(Zxid),
-            lag: status.lag,
-            version: status.version,
-            disk_is_low: status.disk_is_low,
-        })
-    }
+conversions! {
+    MemberStatus = MemberStatus [voting, forked, lag, version, disk_is_low]
+    id = id: id.0, ServerId(id);
+    member = address: member.to_string(), address.parse()?;
+    health = health: health.into(), health.try_into()?;
+    role = role: role.map(i32::from), role.map(Role::try_from).transpose()?;
+    last_zxid = last_zxid: last_zxid.map(|it| it.0), last_zxid.map(Zxid);
 }

@@ -63,15 +63,15 @@ fn cut_off(error: &Error, sent: Zxid) -> Status {
 
 /// A subscription's next events, in as many messages as their size takes.
 pub(super) struct EventMessages {
-    /// `None` once the last message has been given.
-    events: Option<std::vec::IntoIter<Event>>,
-    through: Zxid,
-    last: bool,
+    events: std::vec::IntoIter<Event>,
+    /// The last message without its events, until it has been given.
+    end: Option<wire::WatchResponse>,
 }
 
 impl EventMessages {
     pub fn new(events: Vec<Event>, through: Zxid, last: bool) -> EventMessages {
-        EventMessages { events: Some(events.into_iter()), through, last }
+        let end = wire::WatchResponse { through_zxid: through.0, last, ..Default::default() };
+        EventMessages { events: events.into_iter(), end: Some(end) }
     }
 }
 
@@ -79,17 +79,11 @@ impl Iterator for EventMessages {
     type Item = wire::WatchResponse;
 
     fn next(&mut self) -> Option<wire::WatchResponse> {
-        let rest = self.events.as_mut()?;
-        let events = reply::take_bytes(&mut rest.map(wire::Event::from), BATCH_BYTES, Message::encoded_len);
-        if !rest.as_slice().is_empty() {
-            return Some(wire::WatchResponse { events, more: true, ..Default::default() });
-        }
-        self.events = None;
-        Some(wire::WatchResponse {
-            events,
-            through_zxid: self.through.0,
-            last: self.last,
-            ..Default::default()
+        let rest = &mut self.events.by_ref().map(wire::Event::from);
+        let events = reply::take_bytes(rest, BATCH_BYTES, Message::encoded_len);
+        Some(match self.events.len() {
+            0 => wire::WatchResponse { events, ..self.end.take()? },
+            _ => wire::WatchResponse { events, more: true, ..Default::default() },
         })
     }
 }

@@ -10,15 +10,14 @@ use tokio::{sync::watch, time::sleep};
 
 use crate::{
     api::{counters::Counters, unix_ms},
-    model::Zxid,
     node::Handle,
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
 const SAMPLES_KEPT: usize = 300;
 
-#[derive(Clone)]
-pub(super) struct Samples(watch::Receiver<VecDeque<Sample>>);
+/// The latest samples, oldest first.
+pub(super) type Samples = watch::Receiver<VecDeque<Sample>>;
 
 /// What happened in one period. A latency is `None` if there was nothing to time.
 #[derive(Clone, Serialize)]
@@ -33,57 +32,34 @@ pub(super) struct Sample {
     sync_p99_us: Option<u64>,
 }
 
-/// The counters at one moment.
-struct Reading {
-    at: Instant,
-    applied: Zxid,
-    counters: Counters,
-}
-
-impl Samples {
-    /// Takes samples for as long as the history, or a clone, is held.
-    pub fn record(node: Handle) -> Samples {
-        let (samples, history) = watch::channel(VecDeque::new());
-        tokio::spawn(async move {
-            let mut before = Reading::of(&node);
-            while !samples.is_closed() {
-                sleep(PERIOD).await;
-                let now = Reading::of(&node);
-                samples.send_modify(|samples| {
-                    if samples.len() == SAMPLES_KEPT {
-                        samples.pop_front();
-                    }
-                    samples.push_back(now.since(&before));
-                });
-                before = now;
-            }
-        });
-        Samples(history)
-    }
-
-    /// Oldest first.
-    pub fn samples(&self) -> VecDeque<Sample> {
-        self.0.borrow().clone()
-    }
-}
-
-impl Reading {
-    fn of(node: &Handle) -> Reading {
-        let applied = node.status().borrow().applied_zxid;
-        Reading { at: Instant::now(), applied, counters: Counters::of(node.metrics()) }
-    }
-
-    fn since(&self, before: &Reading) -> Sample {
-        let rate = |count: u64| (count as f64 / (self.at - before.at).as_secs_f64()).round() as u64;
-        let Counters { reads, writes, requests, syncs, .. } = self.counters.since(&before.counters);
-        Sample {
-            at_ms: unix_ms(SystemTime::now()),
-            commits_per_s: rate(self.applied.records_since(before.applied)),
-            reads_per_s: rate(reads),
-            writes_per_s: rate(writes),
-            request_p50_us: requests.quantile_us(0.5),
-            request_p99_us: requests.quantile_us(0.99),
-            sync_p99_us: syncs.quantile_us(0.99),
+/// Takes samples for as long as the result, or a clone of it, is held.
+pub(super) fn record(node: Handle) -> Samples {
+    let (samples, history) = watch::channel(VecDeque::new());
+    let read = move || (Instant::now(), node.status().borrow().applied_zxid, Counters::of(node.metrics()));
+    tokio::spawn(async move {
+        let mut last = read();
+        while !samples.is_closed() {
+            sleep(PERIOD).await;
+            let (start, first_zxid, before) = std::mem::replace(&mut last, read());
+            let (end, last_zxid, after) = &last;
+            let rate = |count: u64| (count as f64 / (*end - start).as_secs_f64()).round() as u64;
+            let Counters { reads, writes, requests, syncs, .. } = after.since(&before);
+            let sample = Sample {
+                at_ms: unix_ms(SystemTime::now()),
+                commits_per_s: rate(last_zxid.records_since(first_zxid)),
+                reads_per_s: rate(reads),
+                writes_per_s: rate(writes),
+                request_p50_us: requests.quantile_us(0.5),
+                request_p99_us: requests.quantile_us(0.99),
+                sync_p99_us: syncs.quantile_us(0.99),
+            };
+            samples.send_modify(|samples| {
+                if samples.len() == SAMPLES_KEPT {
+                    samples.pop_front();
+                }
+                samples.push_back(sample);
+            });
         }
-    }
+    });
+    history
 }

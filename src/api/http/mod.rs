@@ -40,7 +40,7 @@ const FILES: [(&str, &str, &str); 7] = [
 
 /// Every path, and the answer to any other, ready to be merged into the client port's router.
 pub fn routes(context: &Context) -> Router {
-    let history = history::Samples::record(context.node.clone());
+    let history = history::record(context.node.clone());
     let files = FILES.into_iter().fold(Router::new(), |router, (path, kind, contents)| {
         router.route(path, get(([(header::CONTENT_TYPE, kind)], contents)))
     });

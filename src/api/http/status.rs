@@ -38,7 +38,7 @@ pub(super) async fn report(State((context, history)): State<(Context, Samples)>)
         "disk_free_bytes": metrics.free_bytes.load(Relaxed),
         "members": status.members.iter().map(member).collect::<Value>(),
         "elections": node.elections().iter().map(election).collect::<Value>(),
-        "history": history.samples(),
+        "history": *history.borrow(),
         "tree_browser": config.tree_browser,
     }))
 }

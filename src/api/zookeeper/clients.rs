@@ -1,22 +1,21 @@
 //! The open connections, as the four-letter words list them.
 
 use std::{
-    collections::BTreeMap,
     net::SocketAddr,
-    sync::{Arc, Mutex, MutexGuard, atomic::Ordering::Relaxed},
+    sync::{Arc, Mutex, MutexGuard, Weak, atomic::Ordering::Relaxed},
     time::{Duration, Instant, SystemTime},
 };
 
 use super::{codes::Opcode, handshake::Accepted, reply::Pending};
 use crate::{
     model::{SessionId, Zxid},
-    node::{Connection, Traffic},
-    replica::ConnectionId,
+    node::Traffic,
 };
 
-/// The clients that speak ZooKeeper's protocol to this server.
+/// The clients that speak ZooKeeper's protocol to this server, oldest first. Each is listed for as long
+/// as its connection keeps its report.
 #[derive(Default)]
-pub struct Clients(Mutex<BTreeMap<ConnectionId, Arc<ClientReport>>>);
+pub struct Clients(Mutex<Vec<Weak<ClientReport>>>);
 
 /// One connection. Its counts are since the last reset.
 pub struct ClientReport {
@@ -44,43 +43,38 @@ pub struct Activity {
     pub samples: u64,
 }
 
-/// Keeps a connection listed.
-pub(super) struct Registration<'a> {
-    clients: &'a Clients,
-    id: ConnectionId,
-    report: Arc<ClientReport>,
-}
-
 impl Clients {
-    pub(super) fn register<C>(
+    pub(super) fn register(
         &self,
         address: SocketAddr,
-        connection: &Connection<C>,
+        traffic: Arc<Traffic>,
         accepted: &Accepted,
-    ) -> Registration<'_> {
+    ) -> Arc<ClientReport> {
         let report = Arc::new(ClientReport {
             address,
             session: accepted.session,
             timeout_ms: accepted.timeout_ms,
             established: SystemTime::now(),
-            traffic: connection.traffic().clone(),
+            traffic,
             activity: Mutex::default(),
         });
-        lock(&self.0).insert(connection.id(), report.clone());
-        Registration { clients: self, id: connection.id(), report }
+        let mut all = lock(&self.0);
+        // Closed connections are swept out when the list is full, and there is then room for as many again.
+        if all.len() == all.capacity() {
+            all.retain(|report| report.strong_count() > 0);
+            let open = all.len();
+            all.reserve(open);
+        }
+        all.push(Arc::downgrade(&report));
+        report
     }
 
-    pub fn count(&self) -> usize {
-        lock(&self.0).len()
-    }
-
-    /// Oldest first.
     pub fn reports(&self) -> Vec<Arc<ClientReport>> {
-        lock(&self.0).values().cloned().collect()
+        lock(&self.0).iter().filter_map(Weak::upgrade).collect()
     }
 
     pub fn reset(&self) {
-        for report in lock(&self.0).values() {
+        for report in self.reports() {
             report.traffic.received.store(0, Relaxed);
             report.traffic.sent.store(0, Relaxed);
             *report.activity() = Activity::default();
@@ -92,13 +86,11 @@ impl ClientReport {
     pub fn activity(&self) -> MutexGuard<'_, Activity> {
         lock(&self.activity)
     }
-}
 
-impl Registration<'_> {
-    pub fn record(&self, Pending { opcode, xid, .. }: Pending, read_at: Instant, zxid: Zxid) {
+    pub(super) fn record(&self, Pending { opcode, xid, .. }: Pending, read_at: Instant, zxid: Zxid) {
         let now = Instant::now();
         let latency = now - read_at;
-        let mut activity = self.report.activity();
+        let mut activity = self.activity();
         *activity = Activity {
             opcode,
             xid: if xid < 0 { activity.xid } else { xid },
@@ -110,12 +102,6 @@ impl Registration<'_> {
             total: activity.total + latency,
             samples: activity.samples + 1,
         };
-    }
-}
-
-impl Drop for Registration<'_> {
-    fn drop(&mut self) {
-        lock(&self.clients.0).remove(&self.id);
     }
 }
 

@@ -8,8 +8,8 @@
 use std::{
     future::poll_fn,
     io,
-    net::SocketAddr,
     pin::{Pin, pin},
+    sync::Arc,
     task::{self, Poll, ready},
     time::{Duration, Instant},
 };
@@ -21,7 +21,7 @@ use tokio::{
 
 use super::{
     End,
-    clients::Registration,
+    clients::ClientReport,
     codes::Code,
     handshake::Accepted,
     reply::{self, Pending},
@@ -51,11 +51,10 @@ pub async fn run(
     idle_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut pump = Pump {
         stream,
-        registration: context.zookeeper_clients.register(client.address, &connection, &accepted),
+        report: context.zookeeper_clients.register(client.address, connection.traffic().clone(), &accepted),
         connection,
         translator: Translator::new(&context.config, client.caller, read_only),
         context,
-        address: client.address,
         has_warned: false,
         large: None,
         must_yield: false,
@@ -83,10 +82,9 @@ struct Pump<'a, S> {
     stream: S,
     /// Each request's context has the time at which it was read.
     connection: Connection<(Pending, Instant)>,
-    registration: Registration<'a>,
+    report: Arc<ClientReport>,
     translator: Translator<'a>,
     context: &'a Context,
-    address: SocketAddr,
     /// The protocol cannot say why a request is bad, so the log does, once for each connection.
     has_warned: bool,
 
@@ -161,7 +159,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
             && let length = header.len() + u32::from_be_bytes(*header) as usize
             && length > SMALL_BYTES
         {
-            self.large = Some((self.context.limits.large_requests.begin(self.address.ip(), length), length));
+            self.large =
+                Some((self.context.limits.large_requests.begin(self.report.address.ip(), length), length));
             return Ok(true);
         }
         if self.input.is_empty() {
@@ -242,7 +241,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
                         && Code::of(error) == Some(Code::BadArguments)
                         && !std::mem::replace(&mut self.has_warned, true)
                     {
-                        tracing::warn!(client = %self.address, "refused a request: {:?}", error.to_string());
+                        tracing::warn!(client = %self.report.address, "refused a request: {:?}", error.to_string());
                     }
                     if let Err(error) = reply::reply(&mut self.output, &request, zxid, result) {
                         self.output_end = Some(error.into());
@@ -259,7 +258,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
                 None => {}
             }
         }
-        newest.map(|(request, read_at, zxid)| self.registration.record(request, read_at, zxid)).is_some()
+        newest.map(|(request, read_at, zxid)| self.report.record(request, read_at, zxid)).is_some()
     }
 
     /// Says whether all of the output has just gone, which makes room for more.
