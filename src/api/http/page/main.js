@@ -96,8 +96,8 @@ function electionItem({ at_ms, reasons, round, outcome }, now) {
 function show(status) {
   const past = elections(status.elections);
   announce(...verdict(status));
-  const cluster = status.cluster ? ["cluster ", el("code", "", status.cluster)] : ["not yet in a cluster"];
-  fill(byId("identity"), el("b", "", `Server ${status.id}`), el("span", "", ...cluster), el("span", "", `v${status.version}`));
+  const clusterId = status.cluster ? ["cluster id ", el("code", "", status.cluster)] : ["not yet in an ensemble"];
+  fill(byId("identity"), el("b", "", `Server ${status.id}`), el("span", "", ...clusterId), el("span", "", `v${status.version}`));
   fill(byId("figures"), ...figures(status));
   fill(byId("members"), ...status.members.map((member) => memberRow(member, status)));
   fill(byId("elections"), ...past.toReversed().map((election) => electionItem(election, status.now_ms)));
