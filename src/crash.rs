@@ -1,5 +1,5 @@
 //! Crashes a leader at a chosen point of the protocol, for the tests on real processes. This module
-//! is not in a release build.
+//! needs the `testing` feature.
 //!
 //! `ZAB_CRASH_AT` names the point. Those within a proposal wait for a write that contains
 //! `crash-here`. Where a point has one follower, it is the first that the proposal is sent to.

@@ -1,67 +1,74 @@
 //! A coordination service: a replicated tree of small values for locks, leader election,
 //! membership and configuration.
 //!
-//! Applications want [`client`] and the value types in [`model`]. The other modules are the server,
-//! and are behind the default `server` feature; `docs/architecture.md` tours them.
+//! Applications want [`client`] and the value types in [`model`]. The rest of the crate is the
+//! server, which is private and behind the default `server` feature; `docs/architecture.md` tours it.
 
 pub mod client;
+#[cfg_attr(not(feature = "server"), allow(dead_code))]
 mod lock;
 pub mod model;
-pub mod proto;
+#[cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
+mod proto;
 
-#[cfg(feature = "server")]
-pub mod api;
-
-#[cfg(feature = "server")]
-pub mod bench;
-
-#[cfg(feature = "server")]
-pub mod cli;
-
-#[cfg(feature = "server")]
-pub mod config;
-
-#[cfg(feature = "server")]
-pub mod consensus;
-
-#[cfg(all(feature = "server", debug_assertions))]
+#[cfg(feature = "bench")]
+mod bench;
+#[cfg(feature = "testing")]
 mod crash;
 
 #[cfg(feature = "server")]
+mod api;
+#[cfg(feature = "server")]
+mod cli;
+#[cfg(feature = "server")]
+mod config;
+#[cfg(feature = "server")]
+mod consensus;
+#[cfg(feature = "server")]
 mod frame;
-
 #[cfg(feature = "server")]
-pub mod jute;
-
+mod jute;
 #[cfg(feature = "server")]
-pub mod limits;
-
+mod limits;
 #[cfg(feature = "server")]
-pub mod node;
-
+mod node;
 #[cfg(feature = "server")]
-pub mod peer;
-
+mod peer;
 #[cfg(feature = "server")]
-pub mod replica;
-
+mod replica;
 #[cfg(feature = "server")]
-pub mod server;
-
+mod server;
 #[cfg(feature = "server")]
-pub mod snapshot;
-
+mod snapshot;
 #[cfg(feature = "server")]
-pub mod state;
-
+mod state;
 #[cfg(feature = "server")]
-pub mod storage;
-
+mod storage;
 #[cfg(feature = "server")]
-pub mod takeover;
-
+mod takeover;
 #[cfg(feature = "server")]
-pub mod tls;
-
+mod tls;
 #[cfg(feature = "server")]
-pub mod zab;
+mod zab;
+
+/// The `zabra` command.
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub use cli::main;
+
+/// The server's modules, for this crate's own tests.
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod internal {
+    macro_rules! expose {
+        ($($module:ident),*) => {$(
+            pub mod $module {
+                pub use crate::$module::*;
+            }
+        )*};
+    }
+    expose!(
+        api, config, consensus, jute, limits, peer, proto, replica, snapshot, state, storage, takeover, tls,
+        zab
+    );
+}

@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod backup;
+#[cfg(feature = "bench")]
 mod bench;
 mod data;
 mod dev;
@@ -54,15 +55,16 @@ enum Command {
     /// Check or print a stopped server's files
     #[command(subcommand)]
     Data(data::DataCommand),
-    /// Give an empty server the state in a backup, to found a new cluster
+    /// Give an empty server the state in a backup, to found a new ensemble
     Restore(data::Restore),
-    /// Found a new cluster on one stopped server's history, when a quorum is lost for good
+    /// Found a new ensemble on one stopped server's history, when a quorum is lost for good
     Recover(data::Recover),
     /// Run commands in one session, with history and completion
     Shell,
     #[command(flatten)]
     Client(ClientCommand),
     /// Measure the throughput and latency of zabra, ZooKeeper or etcd
+    #[cfg(feature = "bench")]
     Bench(bench::Bench),
     /// Print the id by which ACLs and superDigest name a login
     Digest(access::Digest),
@@ -153,6 +155,7 @@ impl Args {
                 let outcome = command.run(&mut remote).await;
                 remote.close(outcome).await
             }),
+            #[cfg(feature = "bench")]
             Command::Bench(bench) => {
                 let one_thread = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
                 one_thread.block_on(bench.run(&self.reach, &self.manner))

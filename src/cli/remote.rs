@@ -4,7 +4,6 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use super::{Failure, Result, exit, input, output::Out, signals::Signals};
 use crate::{
-    bench,
     client::{Admin, Client, Options},
     model::Error,
     tls::ClientPem,
@@ -82,10 +81,11 @@ impl Reach {
         })
     }
 
-    pub fn bench_target(&self) -> Result<bench::Target> {
+    #[cfg(feature = "bench")]
+    pub fn bench_target(&self) -> Result<crate::bench::Target> {
         // This checks the addresses, and connects to nothing.
         self.options()?.admin()?;
-        Ok(bench::Target {
+        Ok(crate::bench::Target {
             servers: self.server.split(',').map(|server| server.trim().into()).collect(),
             login: self.login()?.map(|(user, password)| (user.into(), password.into())),
             tls: self.tls()?,

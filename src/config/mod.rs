@@ -66,7 +66,7 @@ pub struct Config {
     pub leader_timeout: Duration,
     /// How long to wait for servers that may hold a history, where the rules allow going on without them.
     pub founding_grace: Duration,
-    /// Whether a majority of empty servers may found a cluster. It has no key, so that it is not left on.
+    /// Whether a majority of empty servers may found an ensemble. It has no key, so that it is not left on.
     pub bootstrap: bool,
     /// How long requests wait for a quorum.
     pub quorum_patience: Duration,

@@ -113,6 +113,7 @@ impl Consensus {
         self.effects_until_halt()
     }
 
+    #[cfg(feature = "testing")]
     pub fn zab(&self) -> &Zab {
         &self.zab
     }

@@ -26,11 +26,11 @@ pub struct Backlog {
     queued: Option<Pool>,
 }
 
-/// What a run of outputs counts for. A front end drops `queued` when it takes them, and `unsent`
-/// when it has sent them.
+/// What a run of outputs counts for. A front end drops the charge when it takes them, but keeps
+/// `unsent` until it has sent them.
 #[derive(Debug, Default)]
 pub struct Charge {
-    pub queued: Option<Permit>,
+    _queued: Option<Permit>,
     pub unsent: Option<Permit>,
 }
 
@@ -57,7 +57,7 @@ impl Backlogs {
         match self.discard(backlog) {
             0 => Charge::default(),
             bytes => Charge {
-                queued: backlog.queued.get_or_insert_with(Pool::unbounded).try_take(bytes),
+                _queued: backlog.queued.get_or_insert_with(Pool::unbounded).try_take(bytes),
                 unsent: self.handed_over.try_take(bytes),
             },
         }

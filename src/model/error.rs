@@ -70,8 +70,8 @@ pub enum Error {
     )]
     OutcomeUnknown,
     #[error(
-        "this cluster never reached zxid {zxid}, and is now at {last}: the zxid is mistyped or from \
-         another cluster, or this one was rebuilt; read the nodes again and watch from there"
+        "this ensemble never reached zxid {zxid}, and is now at {last}: the zxid is mistyped or from \
+         another ensemble, or this one was rebuilt; read the nodes again and watch from there"
     )]
     ZxidNotReached { zxid: Zxid, last: Zxid },
 }

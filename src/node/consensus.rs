@@ -40,7 +40,7 @@ pub(super) struct ConsensusTask {
     pub elections: watch::Sender<VecDeque<Election>>,
     /// When to log the reason for not being ready, if it has not changed by then.
     pub reason_due: Option<Instant>,
-    #[cfg(debug_assertions)]
+    #[cfg(feature = "testing")]
     pub trap: crate::crash::Trap,
 }
 
@@ -68,7 +68,7 @@ impl ConsensusTask {
                     ConsensusInput::DiskFailed => return None,
                 });
             }
-            #[cfg(debug_assertions)]
+            #[cfg(feature = "testing")]
             inputs.iter().for_each(|input| self.trap.on_input(input));
             // The status is renewed only while the replica reports, so a stuck one fails the liveness probe.
             let mut is_news =
@@ -107,7 +107,7 @@ impl ConsensusTask {
     }
 
     fn carry_out(&mut self, effects: Vec<Effect>, disk: &Disk) -> Option<Halt> {
-        #[cfg(debug_assertions)]
+        #[cfg(feature = "testing")]
         let effects = self.trap.filter(effects);
         let (mut work, mut halt) = (Work::default(), None);
         for effect in effects {

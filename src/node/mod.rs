@@ -80,7 +80,7 @@ pub async fn start(config: Arc<Config>, executor: &'static Executor) -> Result<(
         status,
         elections,
         reason_due: None,
-        #[cfg(debug_assertions)]
+        #[cfg(feature = "testing")]
         trap: crate::crash::Trap::from_environment(),
     };
     let task = tokio::spawn(run(opened, task, replica_queue, executor));

@@ -160,9 +160,9 @@ fn consensus_settings(config: &Config) -> consensus::Settings {
         disk_timeout: config.disk_timeout,
         catch_up_bytes: config.catch_up_bytes,
         rules: state::RULES,
-        #[cfg(debug_assertions)]
+        #[cfg(feature = "testing")]
         first_counter: crate::crash::first_counter(),
-        #[cfg(not(debug_assertions))]
+        #[cfg(not(feature = "testing"))]
         first_counter: 1,
     };
     let &Config { quorum_patience, snapshot_log_bytes, scrub_interval, min_free_bytes, .. } = config;

@@ -42,7 +42,7 @@ pub(super) fn run(
                     if let Input::Close(id) = &input {
                         clients.remove(id);
                     }
-                    #[cfg(debug_assertions)]
+                    #[cfg(feature = "testing")]
                     crate::crash::before_step(&input);
                     inputs.push(input);
                 }

@@ -89,7 +89,7 @@ impl Write for ChunkWriter {
         let frame =
             Frame { stream: self.stream.0, body: Some(Body::SnapshotChunk(Bytes::copy_from_slice(chunk))) };
         self.frames.blocking_send(frame).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        #[cfg(debug_assertions)]
+        #[cfg(feature = "testing")]
         crate::crash::snapshot_chunk_queued(CHUNKS_QUEUED);
         Ok(chunk.len())
     }

@@ -12,7 +12,7 @@ pub struct ConnectionId(pub u64);
 /// Requests take effect, and are answered, in the order in which their connection made them.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// The front end's own note, echoed in the reply.
+    /// Echoed in the reply. The simulator checks the order of replies by it.
     pub tag: u64,
     pub call: Call,
 }
@@ -104,6 +104,7 @@ pub struct Subscription {
 #[derive(Clone, Debug)]
 pub enum Output {
     /// `zxid` is the write's own, or the last one applied when the call was answered.
+    #[cfg_attr(not(feature = "testing"), expect(dead_code))]
     Reply { tag: u64, zxid: Zxid, result: Result<Reply, Error> },
     /// One of ZooKeeper's watches fired.
     Notice { zxid: Zxid, kind: NoticeKind, path: Path },

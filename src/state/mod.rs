@@ -47,7 +47,9 @@ pub use limits::*;
 pub use node::{NodeKind, NodeRecord, StoredStat};
 pub use read::{Answer, Read};
 pub use session::Session;
-pub use snapshot::{BadSnapshot, Builder, Record};
+#[cfg(feature = "testing")]
+pub use snapshot::BadSnapshot;
+pub use snapshot::{Builder, Record};
 pub use subtree::{Subtree, Walk};
 pub use ticket::ticket_number;
 pub use tree::{CONFIG_NODE, QUOTA_NODE, SYSTEM_NODE, unnumbered};

@@ -147,7 +147,7 @@ pub fn remove(path: &Path) -> Result<(), Error> {
 }
 
 fn sync(path: &Path, system_call: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
-    #[cfg(debug_assertions)]
+    #[cfg(feature = "testing")]
     if let Some(result) = super::hooks::intercept(path) {
         return result.cannot("sync", path);
     }

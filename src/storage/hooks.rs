@@ -1,4 +1,4 @@
-//! Lets a test stand in for the disk's syncs. This module is not in a release build.
+//! Lets a test stand in for the disk's syncs. This module needs the `testing` feature.
 //!
 //! A test of a whole process names a directory in `ZAB_DISK_FAULTS`. While that holds a file called
 //! `hang`, syncs wait; while it holds one called `fail`, they fail.

@@ -23,7 +23,7 @@ mod checkpoint;
 mod error;
 mod files;
 mod fresh;
-#[cfg(debug_assertions)]
+#[cfg(feature = "testing")]
 pub mod hooks;
 mod layout;
 mod log;
@@ -39,12 +39,12 @@ mod store;
 pub use error::Error;
 pub use fresh::Start;
 pub use layout::Settings;
-pub use offline::{Finding, Offline};
+pub use offline::Offline;
 pub use startup::{Found, Repair};
-pub use store::{Storage, Usage};
+pub use store::Storage;
 
 /// The parsers beneath the files, for `tests/fuzz`.
-#[doc(hidden)]
+#[cfg(feature = "testing")]
 pub mod formats {
     pub use super::{
         log::{Entry, Records},

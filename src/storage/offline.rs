@@ -103,7 +103,7 @@ impl Offline {
     pub fn verify(&self) -> impl Iterator<Item = Finding> {
         let manifests = self.layout.manifests().into_iter().map(|path| {
             let Manifest { cluster, accepted, committed, .. } = Manifest::read(&path)?;
-            let cluster = cluster.map_or("no cluster yet".into(), |id| format!("cluster {id}"));
+            let cluster = cluster.map_or("no cluster id yet".into(), |id| format!("cluster {id}"));
             Ok((path, format!("{cluster}, accepted epoch {accepted}, commit mark {committed}")))
         });
         let snapshots = self.manifest.snapshots.iter().map(|&info| {

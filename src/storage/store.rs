@@ -129,6 +129,7 @@ impl Storage {
     }
 
     /// Waits for the snapshot being saved, if there is one. Dropping the storage abandons it.
+    #[cfg(feature = "testing")]
     pub fn finish_snapshot(&mut self) -> Result<(), Error> {
         self.checkpointer.wait().inspect_err(|_| self.failed = true)
     }

@@ -14,7 +14,7 @@ pub enum Conflict {
     Fork {
         is_seen_here: bool,
     },
-    /// Its cluster was founded on this zxid, without the state that this server was given.
+    /// Its ensemble was founded on this zxid, without the state that this server was given.
     FoundedOnOlder(Zxid),
 }
 
@@ -75,8 +75,8 @@ impl fmt::Display for Conflict {
             ),
             Conflict::FoundedOnOlder(zxid) => write!(
                 f,
-                "its cluster was founded at zxid {zxid}, without the newer data that this server restored or \
-                 imported; stop that cluster's servers and move their zabra/ directories away, or move this \
+                "its ensemble was founded at zxid {zxid}, without the newer data that this server restored or \
+                 imported; stop that ensemble's servers and move their zabra/ directories away, or move this \
                  server's away to join them"
             ),
         }

@@ -24,7 +24,7 @@ pub(super) struct Core {
     pub settings: Settings,
     pub disk: DiskId,
     pub cluster: Option<ClusterId>,
-    /// No cluster is founded on a state before this zxid, which some history is known to have reached.
+    /// No ensemble is founded on a state before this zxid, which some history is known to have reached.
     pub history_seen: Zxid,
     pub is_restored: bool,
     /// The highest epoch promised, which the disk may not have yet. It never falls.
@@ -45,7 +45,7 @@ pub(super) struct Core {
     pub wall_ms: i64,
     pub gossip: Bytes,
     pub effects: Vec<Effect>,
-    /// The membership with which this server would found a cluster, on the disks that it has seen.
+    /// The membership with which this server would found an ensemble, on the disks that it has seen.
     seed: Membership,
     last_stream: StreamId,
     vote_due: Time,
@@ -62,7 +62,7 @@ impl Core {
         let mut core = Core {
             disk,
             cluster,
-            // A server that belongs to a cluster founds no other, whatever it has lost.
+            // A server that belongs to an ensemble founds no other, whatever it has lost.
             history_seen: if cluster.is_some() { Zxid::MAX } else { history_seen },
             is_restored,
             accepted: accepted.max(log.last().epoch()),

@@ -16,7 +16,7 @@ pub struct TaskId(pub u64);
 pub enum DiskTask {
     /// Saves the accepted epoch. It may equal the saved one, and is never lower.
     Promise(Epoch),
-    /// Saves the cluster that this server belongs to from now on.
+    /// Saves the ensemble that this server belongs to from now on.
     Bind(ClusterId),
     /// Saves [`Recovered::history_seen`].
     Witness(Zxid),
@@ -33,13 +33,13 @@ pub enum DiskTask {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Base {
     pub zxid: Zxid,
-    /// `None` before a cluster is founded: for the empty state, and for a restored or imported one.
+    /// `None` before an ensemble is founded: for the empty state, and for a restored or imported one.
     pub membership: Option<Membership>,
     pub lineage: Lineage,
 }
 
 impl Base {
-    /// The place of a state that belongs to no cluster.
+    /// The place of a state that belongs to no ensemble.
     pub fn unfounded(zxid: Zxid) -> Base {
         Base { zxid, ..Base::default() }
     }
@@ -58,9 +58,9 @@ impl Base {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Recovered {
     pub disk: DiskId,
-    /// The cluster it is bound to. This outlives the loss of its history, and stops it founding another.
+    /// The ensemble it is bound to. This outlives the loss of its history, and stops it founding another.
     pub cluster: Option<ClusterId>,
-    /// How far some history is known to have reached. No cluster is founded on less.
+    /// How far some history is known to have reached. No ensemble is founded on less.
     pub history_seen: Zxid,
     /// Whether an operator chose its first state, with `restore` or `recover`.
     pub is_restored: bool,

@@ -99,7 +99,7 @@ impl Looking {
                 || core.now >= quorum_since + core.settings.heartbeat;
             is_agreed && has_heard_from_its_lines(core)
         } else {
-            // An absent voter may hold the history of a cluster that already exists. So may servers
+            // An absent voter may hold the history of an ensemble that already exists. So may servers
             // that a lone voter's file does not list, who need the time to dial it.
             let is_whole = others.next().is_none() && !is_lone_with_a_peer_port(core);
             let has_waited = core.now >= quorum_since + core.settings.founding_grace;

@@ -1,4 +1,4 @@
-//! When servers that have no cluster may found one.
+//! When servers that have no ensemble may found one.
 //!
 //! An empty server cannot tell a first start from a lost disk. Only its peers can, so it waits until
 //! it has heard from every voter, and remembers any sign that a history exists.
@@ -6,7 +6,7 @@
 use super::{Binding, Standstill, Vote, core::Core};
 use crate::model::{Epoch, ServerId, Zxid};
 
-/// What keeps this server from standing as the founder of a cluster on its own state.
+/// What keeps this server from standing as the founder of an ensemble on its own state.
 pub(super) fn obstacle(core: &Core) -> Option<Standstill> {
     let last = core.log.last();
     let has_history = |&(peer, vote): &(ServerId, &Vote)| match vote.binding {

@@ -26,12 +26,12 @@ pub struct Membership {
     pub outgoing: Option<Seats>,
     /// The version of the rules by which the writes after this record are applied.
     pub rules: u32,
-    /// The zxid of the state that the cluster began with: zero, unless that was restored or imported.
+    /// The zxid of the state that the ensemble began with: zero, unless that was restored or imported.
     pub founded_on: Zxid,
 }
 
 impl Membership {
-    /// The membership of a new cluster, with a vacant seat for each participant.
+    /// The membership of a new ensemble, with a vacant seat for each participant.
     pub fn founding(cluster: ClusterId, roster: Roster, rules: u32) -> Membership {
         let participants = roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);
         let seats = participants.map(|(&id, _)| (id, None)).collect();

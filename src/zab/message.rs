@@ -55,11 +55,11 @@ pub struct Candidate {
     pub id: ServerId,
 }
 
-/// The cluster that a server's history belongs to.
+/// The ensemble that a server's history belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binding {
     Unfounded,
-    /// It has logged the founding of this cluster, and does not know that to be committed.
+    /// It has logged the founding of this ensemble, and does not know that to be committed.
     Tentative(ClusterId),
     /// It will never join another.
     Bound(ClusterId),
@@ -123,9 +123,9 @@ pub enum Downstream {
 /// Enough of a log to find where it parts from another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogOutline {
-    /// The cluster named in the log, if any is.
+    /// The ensemble named in the log, if any is.
     pub cluster: Option<ClusterId>,
-    /// The zxid of the state that this cluster began with, and its first epoch.
+    /// The zxid of the state that this ensemble began with, and its first epoch.
     pub founded_on: Zxid,
     pub first_epoch: Epoch,
     pub committed: Zxid,

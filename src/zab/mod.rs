@@ -44,7 +44,9 @@ pub use effect::{Effect, Question, Reason, Transition};
 pub use lineage::{EpochStart, Lineage};
 pub use membership::{DiskId, Membership, Seats};
 pub use message::{Binding, Candidate, Downstream, LogOutline, Message, StreamId, Upstream, Vote};
-pub use standstill::{Servers, Standstill};
+#[cfg(feature = "testing")]
+pub use standstill::Servers;
+pub use standstill::Standstill;
 
 use self::{
     core::Core,
@@ -68,7 +70,7 @@ pub struct Settings {
     pub leader_timeout: Duration,
     /// How long to wait for servers that may hold a history, where the rules allow going on without them.
     pub founding_grace: Duration,
-    /// Whether a majority of empty servers may found a cluster.
+    /// Whether a majority of empty servers may found an ensemble.
     pub bootstrap: bool,
     /// A server whose disk has a task older than this leaves the protocol until it is done.
     pub disk_timeout: Duration,
@@ -395,7 +397,7 @@ impl Zab {
         self.core.membership()
     }
 
-    /// Whether this server has lost its cluster's history, and so has every other that it knows of.
+    /// Whether this server has lost its ensemble's history, and so has every other that it knows of.
     pub fn history_is_lost(&self) -> bool {
         let core = &self.core;
         let is_present = |&id: &ServerId| id == core.id() || core.peers.vote(id).is_some();

@@ -79,7 +79,7 @@ impl fmt::Display for Standstill {
         match self {
             Standstill::FoundersAbsent(who) => write!(
                 f,
-                "waiting for {who}, since a new cluster is founded only with every voter present; if no \
+                "waiting for {who}, since a new ensemble is founded only with every voter present; if no \
                  server has ever held data, `zabra serve --bootstrap` lets a majority found it"
             ),
             Standstill::Starting(who) => write!(f, "waiting for {who} to finish starting"),
@@ -112,7 +112,7 @@ impl fmt::Display for Standstill {
             ),
             Standstill::Outnumbered(who) => write!(
                 f,
-                "not serving, because of another cluster or a forked history on {who}; stop the side that \
+                "not serving, because of another ensemble or a forked history on {who}; stop the side that \
                  is wrong, move its zabra/ directories away, and start it again"
             ),
             Standstill::Unseated(who) => write!(

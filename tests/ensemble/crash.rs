@@ -1,15 +1,14 @@
-//! The leader crashes at chosen points of the protocol. The hooks exist only in a debug build.
+//! The leader crashes at chosen points of the protocol. The hooks need the `testing` feature.
 //!
 //! Server 3 leads at first, and where a crash point has one follower, it is the lowest
 //! that is running.
-#![cfg(debug_assertions)]
 
 use std::os::unix::process::ExitStatusExt;
 
 use bytes::Bytes;
 use zabra::{
+    internal::proto::wire::{CreateRequest, tree_client::TreeClient},
     model::{Epoch, ServerId, Zxid},
-    proto::wire::{CreateRequest, tree_client::TreeClient},
 };
 
 use crate::harness::Ensemble;

@@ -8,10 +8,12 @@ use std::{
 
 use zabra::{
     client::{Client, NewNode},
+    internal::{
+        state::{self, Txn},
+        storage::{Offline, Settings},
+        zab::Body,
+    },
     model::{Acl, Epoch, Grant, Identity, Perms, ServerId},
-    state::{self, Txn},
-    storage::{Offline, Settings},
-    zab::Body,
 };
 
 use crate::harness::{Ensemble, SUPER_LOGIN, zabra};

@@ -18,8 +18,8 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 use zabra::{
     client::{Client, Options},
+    internal::proto::wire::{StatusRequest, admin_client::AdminClient},
     model::{Role, ServerId, Status},
-    proto::wire::{StatusRequest, admin_client::AdminClient},
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(90);

@@ -13,10 +13,12 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Channel;
 use zabra::{
-    api::zookeeper::codes::Opcode,
     client::{Client, NewNode},
+    internal::{
+        api::zookeeper::codes::Opcode,
+        proto::wire::{self, tree_client::TreeClient},
+    },
     model::{ServerId, Status},
-    proto::wire::{self, tree_client::TreeClient},
 };
 
 use crate::{

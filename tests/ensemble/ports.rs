@@ -9,9 +9,11 @@ use tokio::{
     time::timeout,
 };
 use zabra::{
-    config::{ClientAuth, TlsFiles},
+    internal::{
+        config::{ClientAuth, TlsFiles},
+        tls::Reloading,
+    },
     model::ServerId,
-    tls::Reloading,
 };
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::fs;
 
 use zabra::{
-    jute::Writer,
+    internal::jute::Writer,
     model::{Acl, Epoch, ServerId, Zxid},
 };
 

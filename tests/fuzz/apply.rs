@@ -1,9 +1,11 @@
 //! `State::apply`. Each piece is a time and a write, and they take the zxids from 1.
 
 use zabra::{
+    internal::{
+        snapshot::Image,
+        state::{State, Txn},
+    },
     model::Zxid,
-    snapshot::Image,
-    state::{State, Txn},
 };
 
 use crate::{

@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use zabra::{
-    config::{Config, SaslUsers, Settings},
+    internal::config::{Config, SaslUsers, Settings},
     model::Member,
 };
 

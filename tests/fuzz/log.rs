@@ -5,10 +5,12 @@
 use std::{fs, path::Path};
 
 use zabra::{
+    internal::{
+        snapshot::Image,
+        storage::formats::{Entry, Manifest, Records},
+        zab::{Batch, Body, Payloads},
+    },
     model::Zxid,
-    snapshot::Image,
-    storage::formats::{Entry, Manifest, Records},
-    zab::{Batch, Body, Payloads},
 };
 
 use crate::{

@@ -1,9 +1,11 @@
 //! Our snapshots. The first piece is the version and base, and each of the others a block of records.
 
 use zabra::{
+    internal::{
+        snapshot::{self, Image},
+        state::{Builder, State},
+    },
     model::Zxid,
-    snapshot::{self, Image},
-    state::{Builder, State},
 };
 
 use crate::{

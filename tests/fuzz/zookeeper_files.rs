@@ -4,7 +4,7 @@
 //! end of the log as it stands, and those between are the log's records.
 
 use fastrand::Rng;
-use zabra::jute::Writer;
+use zabra::internal::jute::Writer;
 
 use crate::{
     input::{join, pieces},

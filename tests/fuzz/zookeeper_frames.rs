@@ -6,16 +6,18 @@
 use std::sync::LazyLock;
 
 use zabra::{
-    api::zookeeper::{
-        ConnectRequest, Translator,
-        codes::{Code, Opcode::*},
-        reply,
+    internal::{
+        api::zookeeper::{
+            ConnectRequest, Translator,
+            codes::{Code, Opcode::*},
+            reply,
+        },
+        config::{Config, SaslUsers, Settings},
+        jute::{Reader, Writer, take_frame},
+        replica::{Call, Reply},
+        state::Caller,
     },
-    config::{Config, SaslUsers, Settings},
-    jute::{Reader, Writer, take_frame},
     model::{Acl, Error, Perms},
-    replica::{Call, Reply},
-    state::Caller,
 };
 
 use crate::{

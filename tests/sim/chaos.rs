@@ -5,10 +5,12 @@
 //! `SIM_SEEDS=7..8 SIM_TRACE=1` with `-- --nocapture` tells one seed's story.
 
 use zabra::{
+    internal::{
+        replica::Request,
+        state::{Caller, Command, RosterChange},
+        zab::Membership,
+    },
     model::{Member, MemberRole, ServerId},
-    replica::Request,
-    state::{Caller, Command, RosterChange},
-    zab::Membership,
 };
 
 use crate::{

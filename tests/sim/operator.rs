@@ -4,16 +4,18 @@
 //!
 //! - Servers that can all reach each other never serve two histories.
 //! - No server destroys the last copy of a write that it knows to be committed (`world/custody.rs`).
-//! - Without `--bootstrap`, no cluster is founded beside a listed server that has a history.
+//! - Without `--bootstrap`, no ensemble is founded beside a listed server that has a history.
 //!
 //! `SIM_SEEDS=0..100000 cargo test --release --test sim operator` runs more seeds.
 
 use std::collections::BTreeMap;
 
 use zabra::{
+    internal::{
+        replica::{Output, Request},
+        state::Caller,
+    },
     model::{ServerId, Zxid},
-    replica::{Output, Request},
-    state::Caller,
 };
 
 use crate::{

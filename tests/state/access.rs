@@ -1,8 +1,8 @@
 //! ACLs.
 
 use zabra::{
+    internal::state::{Answer, Caller, Command, MAX_ACL_ENTRIES, Read},
     model::{Acl, Error, Expect, Identity, Op, Perms},
-    state::{Answer, Caller, Command, MAX_ACL_ENTRIES, Read},
 };
 
 use crate::world::*;

@@ -8,11 +8,11 @@ use std::fmt::Debug;
 
 use serde::{Serialize, de::DeserializeOwned};
 use zabra::{
-    model::*,
-    state::{
+    internal::state::{
         Attachment, Caller, Command, NodeKind, NodeRecord, Origin, Outcome, Record, RetryKey, RosterChange,
         StoredStat, Txn,
     },
+    model::*,
 };
 
 use crate::world::{PASSWORD, acl, bytes, path};

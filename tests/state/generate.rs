@@ -3,10 +3,10 @@
 use fastrand::Rng;
 use proptest::test_runner::{Config, RngSeed};
 use zabra::{
+    internal::state::{Attachment, Caller, Command, Origin, RetryKey, RosterChange, Txn},
     model::{
         Acl, Create, Expect, Lifetime, Op, Password, Path, Perms, Quota, Refusal, ServerId, SessionId, Zxid,
     },
-    state::{Attachment, Caller, Command, Origin, RetryKey, RosterChange, Txn},
 };
 
 use crate::world::{PASSWORD, acl, bytes, path, user};

@@ -1,8 +1,8 @@
 //! Sessions, and the nodes that go away by themselves: ephemeral, container and TTL.
 
 use zabra::{
+    internal::state::{Answer, Attachment, Command, MAX_SWEPT, MAX_TTL_MS, Outcome, Read},
     model::{Error, Lifetime, Password},
-    state::{Answer, Attachment, Command, MAX_SWEPT, MAX_TTL_MS, Outcome, Read},
 };
 
 use crate::world::*;

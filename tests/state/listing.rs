@@ -1,8 +1,8 @@
 //! Listing children and subtrees, and finding the head of a queue.
 
 use zabra::{
+    internal::state::{Answer, Read, Subtree},
     model::{Error, Lifetime, Perms, Scope},
-    state::{Answer, Read, Subtree},
 };
 
 use crate::world::*;

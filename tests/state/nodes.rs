@@ -1,8 +1,8 @@
 //! Creating, setting and deleting nodes, alone and in transactions.
 
 use zabra::{
+    internal::state::{Caller, Command, MAX_IMPLIED_BYTES, MAX_STEPS, Outcome, Record, SEQUENCE_END},
     model::{Acl, Error, Expect, Op, OpResult, Path, Perms, Stat, Zxid},
-    state::{Caller, Command, MAX_IMPLIED_BYTES, MAX_STEPS, Outcome, Record, SEQUENCE_END},
 };
 
 use crate::world::*;

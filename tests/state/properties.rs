@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use zabra::{
+    internal::state::{Answer, Caller, Change, Outcome, Read, State, Txn},
     model::{Entry, Error, EventKind, Path, Scope, Zxid},
-    state::{Answer, Caller, Change, Outcome, Read, State, Txn},
 };
 
 use crate::{

@@ -1,8 +1,8 @@
 //! Quotas.
 
 use zabra::{
+    internal::state::{Answer, Caller, Command, Read},
     model::{Error, Op, Perms, Quota},
-    state::{Answer, Caller, Command, Read},
 };
 
 use crate::world::*;

@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use zabra::{
+    internal::state::{Caller, Command, Txn},
     model::{
         Acl, Create, Entry, Error, Expect, Identity, Lifetime, Op, OpResult, Path, Perms, SessionId, Stat,
         Zxid,
     },
-    state::{Caller, Command, Txn},
 };
 
 use crate::world::{bytes, path};

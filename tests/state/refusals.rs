@@ -6,8 +6,8 @@
 //! byte, a digest, a fingerprint or an eviction.
 
 use zabra::{
+    internal::state::{Command, Outcome, Record, RetryKey, SESSION_WINDOW_BYTES, State},
     model::{Error, Failure, Limit, Op, OpResult, PathFault, Refusal, ServerId, SessionId, Stat, Zxid},
-    state::{Command, Outcome, Record, RetryKey, SESSION_WINDOW_BYTES, State},
 };
 
 use crate::world::*;

@@ -1,8 +1,8 @@
 //! Nothing applies twice: neither a write that a server sends again, nor one that a client does.
 
 use zabra::{
+    internal::state::{Command, Origin, Outcome, REQUEST_WINDOW, RetryKey, SESSION_WINDOW, State},
     model::{Error, Expect, Op, Password, ServerId},
-    state::{Command, Origin, Outcome, REQUEST_WINDOW, RetryKey, SESSION_WINDOW, State},
 };
 
 use crate::world::*;

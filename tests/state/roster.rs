@@ -1,8 +1,8 @@
 //! The roster, and `/zookeeper/config`.
 
 use zabra::{
+    internal::state::{CONFIG_NODE, Caller, Command, Outcome, RosterChange},
     model::{Error, Roster, ServerId, Zxid},
-    state::{CONFIG_NODE, Caller, Command, Outcome, RosterChange},
 };
 
 use crate::world::*;

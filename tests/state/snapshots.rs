@@ -1,8 +1,8 @@
 //! What a snapshot and the digest cover, and what the builder refuses.
 
 use zabra::{
+    internal::state::{Command, NodeKind, NodeRecord, Outcome, Record, RetryKey, Summary},
     model::{Password, Perms, SessionId, Zxid},
-    state::{Command, NodeKind, NodeRecord, Outcome, Record, RetryKey, Summary},
 };
 
 use crate::world::*;

@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 use zabra::{
+    internal::state::{
+        Answer, Attachment, Builder, Caller, Change, Command, Outcome, Read, Record, RetryKey, State, Txn,
+    },
     model::{
         Acl, Create, Data, Error, Grant, Identity, Lifetime, Op, OpResult, Password, Path, Perms, Stat, Zxid,
-    },
-    state::{
-        Answer, Attachment, Builder, Caller, Change, Command, Outcome, Read, Record, RetryKey, State, Txn,
     },
 };
 

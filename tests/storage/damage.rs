@@ -4,9 +4,11 @@ use std::{fs, path::Path};
 
 use fastrand::Rng;
 use zabra::{
+    internal::{
+        storage::{Error, Offline},
+        zab::Base,
+    },
     model::{Epoch, Zxid},
-    storage::{Error, Offline},
-    zab::Base,
 };
 
 use crate::{fixture::*, model::Model};

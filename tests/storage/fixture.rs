@@ -10,11 +10,13 @@ use std::{
 use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zabra::{
+    internal::{
+        snapshot::{Image, StorageTask},
+        state::{Caller, Command, State, Txn},
+        storage::{Error, Found, Repair, Settings, Start, Storage},
+        zab::{Base, Batch, Body, DiskTask, Membership, Payloads, Recovered},
+    },
     model::{Acl, ClusterId, Create, Epoch, Lifetime, Op, Zxid},
-    snapshot::{Image, StorageTask},
-    state::{Caller, Command, State, Txn},
-    storage::{Error, Found, Repair, Settings, Start, Storage},
-    zab::{Base, Batch, Body, DiskTask, Membership, Payloads, Recovered},
 };
 
 /// A payload that sled holds itself.

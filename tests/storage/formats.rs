@@ -4,10 +4,12 @@ use std::fs;
 
 use fastrand::Rng;
 use zabra::{
+    internal::{
+        snapshot::{self, Image},
+        storage::Error,
+        zab::{Batch, Body, DiskId, Payloads},
+    },
     model::{Epoch, Zxid},
-    snapshot::{self, Image},
-    storage::Error,
-    zab::{Batch, Body, DiskId, Payloads},
 };
 
 use crate::fixture::*;

@@ -12,9 +12,7 @@ mod model;
 mod scenarios;
 
 // These stand in for the disk's syncs, which only a debug build allows.
-#[cfg(debug_assertions)]
 mod placement;
 mod power_loss;
-#[cfg(debug_assertions)]
 mod scrub;
 mod syncs;

@@ -2,10 +2,12 @@
 
 use fastrand::Rng;
 use zabra::{
+    internal::{
+        snapshot::{Image, StorageTask},
+        state::State,
+        zab::{Batch, Body, DiskTask, Payloads, Recovered},
+    },
     model::{ClusterId, Epoch, Zxid},
-    snapshot::{Image, StorageTask},
-    state::State,
-    zab::{Batch, Body, DiskTask, Payloads, Recovered},
 };
 
 use crate::fixture::*;

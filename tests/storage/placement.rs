@@ -7,9 +7,11 @@ use std::{
 };
 
 use zabra::{
+    internal::{
+        snapshot::StorageTask,
+        storage::{Error, Offline},
+    },
     model::Zxid,
-    snapshot::StorageTask,
-    storage::{Error, Offline},
 };
 
 use crate::fixture::*;
@@ -173,7 +175,7 @@ fn a_snapshot_that_is_put_there_by_hand_is_not_removed() {
     let home = used(Home::new());
     let [later, covered] = ["snapshot.00000077", "snapshot.00000078"].map(|name| home.data().join(name));
     for (path, at) in [(&later, zxid(9, 0)), (&covered, zxid(1, 1))] {
-        zabra::snapshot::write(&image(at), fs::File::create(path).unwrap()).unwrap();
+        zabra::internal::snapshot::write(&image(at), fs::File::create(path).unwrap()).unwrap();
     }
     home.open();
     assert!(later.exists() && !covered.exists());

@@ -3,11 +3,13 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use zabra::{
+    internal::{
+        snapshot::StorageTask,
+        state::State,
+        storage::{Error, Found, Offline},
+        zab::{Base, DiskTask},
+    },
     model::{Epoch, Zxid},
-    snapshot::StorageTask,
-    state::State,
-    storage::{Error, Found, Offline},
-    zab::{Base, DiskTask},
 };
 
 use crate::fixture::*;

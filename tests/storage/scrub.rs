@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use zabra::{model::Zxid, snapshot::StorageTask, storage::Offline};
+use zabra::{
+    internal::{snapshot::StorageTask, storage::Offline},
+    model::Zxid,
+};
 
 use crate::fixture::*;
 

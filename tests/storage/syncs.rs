@@ -8,12 +8,14 @@ use std::{
 };
 
 use zabra::{
-    model::Zxid,
-    snapshot::StorageTask,
-    storage::{
-        Error,
-        hooks::{Hook, replace_syncs},
+    internal::{
+        snapshot::StorageTask,
+        storage::{
+            Error,
+            hooks::{Hook, replace_syncs},
+        },
     },
+    model::Zxid,
 };
 
 use crate::fixture::*;

@@ -22,6 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 /// For `tests/fuzz`.
 #[doc(hidden)]
+#[cfg(feature = "testing")]
 pub use self::{handshake::ConnectRequest, reply::reply, request::Translator};
 use super::{Client, Context};
 use crate::{

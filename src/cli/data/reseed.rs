@@ -1,4 +1,4 @@
-//! `zabra restore` and `zabra recover`, which each give a server the first state of a new cluster.
+//! `zabra restore` and `zabra recover`, which each give a server the first state of a new ensemble.
 
 use std::{
     io::{self, IsTerminal},
@@ -22,10 +22,10 @@ use crate::{
     zab::{Base, Membership, Recovered},
 };
 
-/// How many elections the old cluster may have held since the state that we have of it.
+/// How many elections the old ensemble may have held since the state that we have of it.
 const EPOCH_MARGIN: u32 = 1 << 16;
 
-/// ZooKeeper's clients hold zxids as signed numbers. The rest is left for the new cluster's elections.
+/// ZooKeeper's clients hold zxids as signed numbers. The rest is left for the new ensemble's elections.
 const MAX_EPOCH: u32 = 1 << 30;
 
 #[derive(clap::Args)]
@@ -158,7 +158,7 @@ fn consequences(recovered: &Recovered, config: &Config) -> Vec<String> {
     let time = recovered.batches.last().map(|batch| format!(" ({})", time_text(batch.time_ms)));
     let (last, committed) = (recovered.last(), recovered.committed);
     let mut lines = vec![
-        format!("This founds a new cluster on server {}'s history alone.", config.id),
+        format!("This founds a new ensemble on server {}'s history alone.", config.id),
         format!(
             "- The history ends at {last}{}. Any later write is LOST, even if it was acknowledged.",
             time.unwrap_or_default()
@@ -170,7 +170,7 @@ fn consequences(recovered: &Recovered, config: &Config) -> Vec<String> {
     lines.extend([
         "- Every session ends, with its locks and ephemeral nodes.".into(),
         format!("- The members were {old}, and will be {}.", ids(&config.roster)),
-        "- If a majority of the old members ever runs again, there will be two clusters.".into(),
+        "- If a majority of the old members ever runs again, there will be two ensembles.".into(),
     ]);
     lines
 }
@@ -185,7 +185,7 @@ fn confirm() -> Result {
     if answer.trim() == "yes" { Ok(()) } else { Err(Failure::new("nothing was changed")) }
 }
 
-/// `image` without its cluster: no members, no sessions, and a place in a far later epoch.
+/// `image` without its ensemble: no members, no sessions, and a place in a far later epoch.
 ///
 /// The result depends on the arguments alone, since members that each restore one backup take equal
 /// zxids to mean equal states. Keeping the counter tells different backups apart.

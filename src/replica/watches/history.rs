@@ -71,7 +71,7 @@ impl WatchHistory {
     /// Whether this history passed through `zxid`, which must not be before the start. It did not if
     /// that lies ahead, or beyond the end of a past epoch.
     pub fn has_reached(&self, zxid: Zxid) -> bool {
-        // These name no write, but the place before an epoch's first, or before the cluster's first.
+        // These name no write, but the place before an epoch's first, or before the ensemble's first.
         let is_boundary = zxid.counter() == 0 || self.start == Zxid::ZERO && zxid.epoch() == Epoch(0);
         let next_end = self.epoch_ends.iter().find(|&&end| zxid <= end);
         next_end.is_some_and(|end| end.epoch() == zxid.epoch() || is_boundary)

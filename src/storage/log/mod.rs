@@ -22,7 +22,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use reader::{Records, read_segment, verify_segment, was_written_by};
+#[cfg(feature = "testing")]
+pub use reader::Records;
+pub use reader::{read_segment, verify_segment, was_written_by};
 pub use writer::SegmentWriter;
 
 use crate::{

@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use zabra::snapshot;
+use zabra::internal::snapshot;
 
 use super::Cli;
 use crate::harness::{Ensemble, SUPER_LOGIN};

@@ -127,7 +127,7 @@ async fn a_watch_prints_each_change_and_can_start_in_the_past() {
         format!("{} DELETED /w/member\n", zxids[2])
     );
     assert_eq!(cli.json(&format!("watch --from {start} -n 1 /w")).await["kind"], "CHANGED");
-    cli.fails("watch --from 0x900000000 /w", 9, "this cluster never reached zxid 0x900000000").await;
+    cli.fails("watch --from 0x900000000 /w", 9, "this ensemble never reached zxid 0x900000000").await;
 }
 
 #[tokio::test]

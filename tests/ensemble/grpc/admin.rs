@@ -11,8 +11,8 @@ use tonic_reflection::pb::v1::{
 use tonic_reflection::pb::v1alpha;
 use zabra::{
     client::Admin,
+    internal::snapshot,
     model::{Health, MemberStatus, Role},
-    snapshot,
 };
 
 use super::*;

@@ -1,8 +1,8 @@
 //! The Rust client, while nothing fails.
 
 use zabra::{
-    api::login::digest_id,
     client::{Certificate, ClientTlsConfig, Entry, NewNode, Transaction, WatchOptions},
+    internal::api::login::digest_id,
     model::{Acl, Expect, Grant, Identity, Lifetime, OpResult, Perms, Quota, Scope},
 };
 

@@ -15,14 +15,14 @@ use bytes::Bytes;
 use tonic::{Request, Response, Status, Streaming, transport::Channel};
 use zabra::{
     client::{Client, Options},
-    model::{Error, Path, ServerId},
-    proto::{
+    internal::proto::{
         error_from_status,
         wire::{
             self, admin_client::AdminClient, election_client::ElectionClient, lock_client::LockClient,
             session_client::SessionClient, tree_client::TreeClient,
         },
     },
+    model::{Error, Path, ServerId},
 };
 
 use crate::harness::{DEADLINE, Ensemble};

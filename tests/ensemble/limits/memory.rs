@@ -9,7 +9,7 @@ use tokio::{
 };
 use zabra::{
     client::{NewNode, Transaction},
-    jute::Writer,
+    internal::jute::Writer,
     model::{Acl, Grant, Identity, Perms},
 };
 

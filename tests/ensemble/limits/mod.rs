@@ -9,12 +9,14 @@ use bytes::Bytes;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tonic::{Status, transport::Channel};
 use zabra::{
-    api::zookeeper::codes::{Code, Opcode},
-    model::{Error, ServerId},
-    proto::{
-        error_from_status,
-        wire::{self, tree_client::TreeClient},
+    internal::{
+        api::zookeeper::codes::{Code, Opcode},
+        proto::{
+            error_from_status,
+            wire::{self, tree_client::TreeClient},
+        },
     },
+    model::{Error, ServerId},
 };
 
 use crate::{

@@ -2,8 +2,8 @@
 
 use zabra::{
     client::Transaction,
+    internal::proto::acl_to_wire,
     model::{Acl, Expect, Grant, Identity, Perms},
-    proto::acl_to_wire,
 };
 
 use super::*;

@@ -14,8 +14,8 @@ use tokio::{
 };
 use zabra::{
     client::{LockGuard, Options, WatchOptions},
+    internal::proto::wire::{GetRequest, SetRequest, tree_client::TreeClient},
     model::{Error, Scope, Zxid},
-    proto::wire::{GetRequest, SetRequest, tree_client::TreeClient},
 };
 
 use super::ledger::{Ledger, REGISTERS};

@@ -1,4 +1,4 @@
-//! Disks that fail or hang under a running server, by the hooks in `zabra::storage::hooks`.
+//! Disks that fail or hang under a running server, by the hooks in `zabra::internal::storage::hooks`.
 
 use std::{fs, path::PathBuf};
 

@@ -12,9 +12,11 @@ use tokio::{
     time::timeout,
 };
 use zabra::{
-    config::{Config, Settings},
+    internal::{
+        config::{Config, Settings},
+        peer::{Event, Network},
+    },
     model::ServerId,
-    peer::{Event, Network},
 };
 
 use super::{

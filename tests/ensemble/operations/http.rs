@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, net::SocketAddr};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use zabra::{
-    api::login::digest_id,
     client::{NewNode, WatchOptions},
+    internal::api::login::digest_id,
     model::{Acl, Grant, Identity, Perms, ServerId},
 };
 

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use tokio::sync::watch;
 use zabra::{
     client::WatchOptions,
+    internal::proto::wire::{GetRequest, SetRequest, tree_client::TreeClient},
     model::{Error, EventKind, Health, Role, ServerId},
-    proto::wire::{GetRequest, SetRequest, tree_client::TreeClient},
 };
 
 use super::{admin, client_of, load::Load, member, whole};

@@ -180,7 +180,7 @@ async fn a_server_whose_lines_mostly_belong_to_another_cluster_does_not_serve() 
     ensemble.leader().await;
     ensemble.set_on(ONE, "foundingGraceMs", 60_000);
     ensemble.start(ONE);
-    assert_waits(&ensemble, ONE, "another cluster or a forked history on servers 2, 3").await;
+    assert_waits(&ensemble, ONE, "another ensemble or a forked history on servers 2, 3").await;
 
     for id in [TWO, THREE] {
         ensemble.kill(id);

@@ -8,9 +8,11 @@ use std::{
 };
 
 use zabra::{
+    internal::{
+        snapshot,
+        state::{Caller, Command, Txn},
+    },
     model::{self, Health, Op, ServerId},
-    snapshot,
-    state::{Caller, Command, Txn},
 };
 
 use super::{client_of, load::Load, member, mistakes::files, whole};

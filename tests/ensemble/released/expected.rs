@@ -10,11 +10,11 @@ use prost::Message;
 use tokio::time::timeout;
 use tonic::{Request, transport::Channel};
 use zabra::{
-    model::{ServerId, Status},
-    proto::{
+    internal::proto::{
         SessionToken,
         wire::{self, admin_client::AdminClient, reply::Kind, tree_client::TreeClient},
     },
+    model::{ServerId, Status},
 };
 
 use crate::harness::{DEADLINE, Ensemble, SUPER_LOGIN};

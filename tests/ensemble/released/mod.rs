@@ -11,10 +11,9 @@ use std::{
 use expected::{Expected, assert_same_nodes, scan};
 use flate2::read::GzDecoder;
 use zabra::{
-    api::zookeeper::codes::Opcode,
     client::{Client, NewNode},
+    internal::{api::zookeeper::codes::Opcode, proto::wire},
     model::{Error, ServerId, Status},
-    proto::wire,
 };
 
 use crate::{

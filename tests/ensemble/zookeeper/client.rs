@@ -8,8 +8,10 @@ use tokio::{
     time::timeout,
 };
 use zabra::{
-    api::zookeeper::codes::{Code, EVENT_XID, Opcode},
-    jute::{self, Reader, Writer},
+    internal::{
+        api::zookeeper::codes::{Code, EVENT_XID, Opcode},
+        jute::{self, Reader, Writer},
+    },
     model::{Acl, Stat, Zxid},
 };
 

@@ -1,7 +1,7 @@
 //! What ZooKeeper's clients see when servers die.
 
 use zabra::{
-    api::zookeeper::codes::{Code, Opcode},
+    internal::api::zookeeper::codes::{Code, Opcode},
     model::{Acl, ServerId, Zxid},
 };
 

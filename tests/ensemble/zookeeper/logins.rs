@@ -6,10 +6,12 @@ use md5::{Digest, Md5};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tokio::net::TcpStream;
 use zabra::{
-    api::zookeeper::codes::{Code, Opcode},
-    config::{ClientAuth, TlsFiles},
+    internal::{
+        api::zookeeper::codes::{Code, Opcode},
+        config::{ClientAuth, TlsFiles},
+        tls,
+    },
     model::{Acl, Grant, Identity, Perms, ServerId},
-    tls,
 };
 
 use super::client::*;

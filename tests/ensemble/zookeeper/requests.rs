@@ -1,7 +1,7 @@
 //! Requests and their order, on a healthy ensemble.
 
 use zabra::{
-    api::zookeeper::codes::{Code, Opcode},
+    internal::api::zookeeper::codes::{Code, Opcode},
     model::{Acl, ServerId, Zxid},
 };
 

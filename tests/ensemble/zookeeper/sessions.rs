@@ -1,7 +1,7 @@
 //! Opening, resuming and ending sessions.
 
 use zabra::{
-    api::zookeeper::codes::{Code, Opcode},
+    internal::api::zookeeper::codes::{Code, Opcode},
     model::{Acl, ServerId, Zxid},
 };
 

@@ -1,7 +1,7 @@
 //! The four-letter words.
 
 use zabra::{
-    api::zookeeper::codes::Opcode,
+    internal::api::zookeeper::codes::Opcode,
     model::{Acl, ServerId},
 };
 

@@ -2,10 +2,12 @@
 //! two thirds of the session timeout after anything at all arrives.
 
 use zabra::{
+    internal::{
+        replica::{Call, Output, Reply, Turn},
+        state::Outcome,
+        zab::Time,
+    },
     model::{Error, OpResult, Path},
-    replica::{Call, Output, Reply, Turn},
-    state::Outcome,
-    zab::Time,
 };
 
 use super::{

@@ -6,10 +6,12 @@ mod session;
 mod writers;
 
 use zabra::{
+    internal::{
+        replica::{Call, ConnectionId, Freshness, Output, Request},
+        state::{Caller, Command, Read},
+        zab::Time,
+    },
     model::{Acl, Create, Lifetime, Op, Path},
-    replica::{Call, ConnectionId, Freshness, Output, Request},
-    state::{Caller, Command, Read},
-    zab::Time,
 };
 
 use self::{

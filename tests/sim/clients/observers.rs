@@ -1,8 +1,8 @@
 //! Clients who only look, and hold what they see against the committed history.
 
 use zabra::{
+    internal::replica::{Call, Freshness, Output, Subscription},
     model::{Error, Path, Scope, Zxid},
-    replica::{Call, Freshness, Output, Subscription},
 };
 
 use super::{Line, stat};

@@ -3,10 +3,12 @@
 use std::{collections::VecDeque, time::Duration};
 
 use zabra::{
+    internal::{
+        replica::{Call, Output, Reply},
+        state::{Command, Outcome, RetryKey},
+        zab::Time,
+    },
     model::{Error, Password, SessionId, Zxid},
-    replica::{Call, Output, Reply},
-    state::{Command, Outcome, RetryKey},
-    zab::Time,
 };
 
 use super::{Line, write};

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use zabra::{
+    internal::{
+        replica::{Call, Freshness, Output, Reply},
+        state::{Answer, Outcome, RetryKey},
+    },
     model::{Error, OpResult},
-    replica::{Call, Freshness, Output, Reply},
-    state::{Answer, Outcome, RetryKey},
 };
 
 use super::{

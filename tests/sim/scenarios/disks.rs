@@ -1,11 +1,13 @@
 //! Disks that hang, fill, forget or lie.
 
 use zabra::{
-    consensus::Halt,
+    internal::{
+        consensus::Halt,
+        replica::Call,
+        state::{Caller, Txn},
+        zab::Reason,
+    },
     model::{ClusterId, Error, Role, Zxid},
-    replica::Call,
-    state::{Caller, Txn},
-    zab::Reason,
 };
 
 use super::ensemble;

@@ -1,8 +1,8 @@
 //! Elections, and the networks that they have to work on.
 
 use zabra::{
+    internal::zab::{Candidate, Message, Reason},
     model::{Epoch, Error, Role, ServerId, Zxid},
-    zab::{Candidate, Message, Reason},
 };
 
 use super::{ensemble, is_new_epoch};

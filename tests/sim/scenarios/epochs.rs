@@ -1,8 +1,8 @@
 //! Epochs, and the order in which things reach the disk.
 
 use zabra::{
+    internal::zab::Reason,
     model::{Epoch, Role, ServerId, Zxid},
-    zab::Reason,
 };
 
 use super::{ensemble, is_ack, is_ack_epoch, is_new_epoch, is_proposal, started};

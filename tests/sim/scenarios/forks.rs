@@ -1,9 +1,8 @@
 //! Old copies of a disk, and the second history that they can start.
 
 use zabra::{
-    consensus::Halt,
+    internal::{consensus::Halt, zab::Conflict},
     model::{Epoch, ServerId},
-    zab::Conflict,
 };
 
 use super::{ensemble, forgetful_ensemble};

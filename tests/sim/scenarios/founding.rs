@@ -1,10 +1,12 @@
 //! The birth of a cluster, from nothing or from a restored state.
 
 use zabra::{
-    consensus::Halt,
+    internal::{
+        consensus::Halt,
+        state::{Caller, Command, RosterChange, Txn},
+        zab::{Conflict, Servers, Standstill},
+    },
     model::{ClusterId, Epoch, MemberRole, ServerId, Zxid},
-    state::{Caller, Command, RosterChange, Txn},
-    zab::{Conflict, Servers, Standstill},
 };
 
 use super::{ensemble, is_proposal, started};

@@ -1,9 +1,11 @@
 //! Changing who votes.
 
 use zabra::{
+    internal::{
+        replica::ConnectionId,
+        state::{Caller, Command, RosterChange},
+    },
     model::{Error, Member, MemberRole, Role, ServerId, Zxid},
-    replica::ConnectionId,
-    state::{Caller, Command, RosterChange},
 };
 
 use super::{ensemble, is_proposal};

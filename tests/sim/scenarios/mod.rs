@@ -15,10 +15,12 @@ mod sync;
 mod watches;
 
 use zabra::{
+    internal::{
+        replica::{Call, ConnectionId, Output, Reply, Request},
+        state::{Attachment, Caller, Command, Outcome},
+        zab::{Downstream, Message, Upstream},
+    },
     model::{Epoch, Error, Password, Zxid},
-    replica::{Call, ConnectionId, Output, Reply, Request},
-    state::{Attachment, Caller, Command, Outcome},
-    zab::{Downstream, Message, Upstream},
 };
 
 use crate::{

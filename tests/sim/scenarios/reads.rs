@@ -1,9 +1,11 @@
 //! What a read may see.
 
 use zabra::{
+    internal::{
+        replica::{Call, Freshness, Output, Reply, Request},
+        state::Answer,
+    },
     model::Error,
-    replica::{Call, Freshness, Output, Reply, Request},
-    state::Answer,
 };
 
 use super::{ensemble, is_commit, is_proposal};

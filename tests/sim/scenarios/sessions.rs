@@ -1,10 +1,12 @@
 //! Sessions, and the locks that hang on them.
 
 use zabra::{
+    internal::{
+        replica::{Call, ConnectionId, Freshness, Output, Reply, Request, Turn, WatchKind},
+        state::{Attachment, Command, Outcome},
+        zab::{Message, Upstream},
+    },
     model::{Create, Error, Lifetime, Op, OpResult, Path},
-    replica::{Call, ConnectionId, Freshness, Output, Reply, Request, Turn, WatchKind},
-    state::{Attachment, Command, Outcome},
-    zab::{Message, Upstream},
 };
 
 use super::{PASSWORD, ensemble, is_commit, is_proposal};

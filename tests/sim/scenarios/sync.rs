@@ -1,12 +1,14 @@
 //! DIFF, TRUNC and SNAP.
 
 use zabra::{
-    consensus::{Consensus, Effect, Input},
+    internal::{
+        consensus::{Consensus, Effect, Input},
+        replica::{self, Replica},
+        snapshot::{Image, StorageTask},
+        state::Command,
+        zab::{Batch, Body, DiskTask, Downstream, Message, Payloads, Reason, StreamId, Time},
+    },
     model::{Epoch, Op, ServerId, Zxid},
-    replica::{self, Replica},
-    snapshot::{Image, StorageTask},
-    state::Command,
-    zab::{Batch, Body, DiskTask, Downstream, Message, Payloads, Reason, StreamId, Time},
 };
 
 use super::{ensemble, forgetful_ensemble, is_ack, is_commit, is_proposal, started};

@@ -1,9 +1,11 @@
 //! Watches: nothing is missed silently, and no reply runs ahead of an event.
 
 use zabra::{
+    internal::{
+        replica::{Call, ConnectionId, Freshness, NoticeKind, Output, Rearm, Request, Subscription},
+        state::{Command, Read},
+    },
     model::{Epoch, Error, EventKind, Op, Scope, Zxid},
-    replica::{Call, ConnectionId, Freshness, NoticeKind, Output, Rearm, Request, Subscription},
-    state::{Command, Read},
 };
 
 use super::{ensemble, forgetful_ensemble, is_commit, is_proposal, started};

@@ -7,10 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use zabra::{
+    internal::{
+        snapshot::Image,
+        state::Change,
+        zab::{Batch, Body, Membership, Seats, Zab},
+    },
     model::{Epoch, ServerId, Zxid},
-    snapshot::Image,
-    state::Change,
-    zab::{Batch, Body, Membership, Seats, Zab},
 };
 
 use super::Disk;

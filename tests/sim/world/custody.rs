@@ -7,10 +7,8 @@
 use std::collections::BTreeSet;
 
 use zabra::{
+    internal::{snapshot::StorageTask, state::Record, zab::DiskTask},
     model::{Path, Zxid},
-    snapshot::StorageTask,
-    state::Record,
-    zab::DiskTask,
 };
 
 use super::Disk;

@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 use zabra::{
+    internal::{
+        snapshot::{Image, StorageTask},
+        state::State,
+        zab::{Batch, DiskId, DiskTask, Recovered, TaskId},
+    },
     model::{ClusterId, Epoch, Zxid},
-    snapshot::{Image, StorageTask},
-    state::State,
-    zab::{Batch, DiskId, DiskTask, Recovered, TaskId},
 };
 
 #[derive(Clone)]

@@ -12,12 +12,14 @@ pub use checker::Checker;
 pub use disk::Disk;
 use fastrand::Rng;
 use zabra::{
-    consensus, limits,
+    internal::{
+        consensus, limits,
+        replica::{self, ConnectionId, Output, Request},
+        snapshot::Image,
+        state::{self, Caller},
+        zab::{self, Message, StreamId, Time, Zab},
+    },
     model::{Member, Role, Roster, ServerId, Status, Zxid},
-    replica::{self, ConnectionId, Output, Request},
-    snapshot::Image,
-    state::{self, Caller},
-    zab::{self, Message, StreamId, Time, Zab},
 };
 
 use self::{

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use zabra::{
-    consensus::Input,
+    internal::{
+        consensus::Input,
+        snapshot::{self, Image},
+        zab::{Message, StreamId, Time},
+    },
     model::ServerId,
-    snapshot::{self, Image},
-    zab::{Message, StreamId, Time},
 };
 
 use super::{Event, World, ms};

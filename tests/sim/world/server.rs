@@ -1,11 +1,13 @@
 //! One server: the real consensus and the real replica, each stepped in its own time, as `node` does.
 
 use zabra::{
-    consensus::{Consensus, Effect, Halt, Input},
+    internal::{
+        consensus::{Consensus, Effect, Halt, Input},
+        replica::{self, Output, Replica},
+        snapshot::{Image, StorageTask},
+        zab::{DiskTask, Reason, TaskId, Time},
+    },
     model::{Error, Role, Roster, ServerId, Zxid},
-    replica::{self, Output, Replica},
-    snapshot::{Image, StorageTask},
-    zab::{DiskTask, Reason, TaskId, Time},
 };
 
 use super::{Disk, Event, World, custody};

@@ -7,9 +7,11 @@ use fastrand::Rng;
 use flate2::{Compression, write::GzEncoder};
 use tempfile::TempDir;
 use zabra::{
-    jute::Writer,
+    internal::{
+        jute::Writer,
+        takeover::{self, Error, Imported},
+    },
     model::{Acl, Perms, Zxid},
-    takeover::{self, Error, Imported},
 };
 
 use crate::world::acl;

@@ -6,10 +6,12 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use tempfile::TempDir;
 use zabra::{
-    jute::Writer,
+    internal::{
+        jute::Writer,
+        state::{NodeKind, Record, State},
+        takeover::{self, Error},
+    },
     model::{Acl, Epoch, Perms, SessionId, Stat, Zxid},
-    state::{NodeKind, Record, State},
-    takeover::{self, Error},
 };
 
 use self::files::{CONTAINER, Directory, SESSION, Step, TTL, ZooKeeper, churn, forms, sealed};

@@ -15,7 +15,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use zabra::storage::hooks::{Hook, replace_syncs};
+use zabra::internal::storage::hooks::{Hook, replace_syncs};
 
 const SECTOR_BYTES: usize = 512;
 

@@ -8,11 +8,13 @@ use std::fs;
 
 use fastrand::Rng;
 use zabra::{
+    internal::{
+        snapshot::StorageTask,
+        state::State,
+        storage::{Error, Found, Offline, Storage},
+        zab::{DiskId, Recovered},
+    },
     model::{Epoch, Zxid},
-    snapshot::StorageTask,
-    state::State,
-    storage::{Error, Found, Offline, Storage},
-    zab::{DiskId, Recovered},
 };
 
 use self::disk::{Disk, Fate, Moment};
