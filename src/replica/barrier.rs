@@ -1,6 +1,6 @@
 //! Quorum rounds, shared by all the reads and sessions that need one.
 //!
-//! One question is with the leader at a time, and whoever comes meanwhile shares the next. A
+//! One question is with the leader at a time, and those who come meanwhile share the next. A
 //! barrier is passed once the leader has confirmed it and this server has applied as far as the
 //! leader said.
 

@@ -58,7 +58,7 @@ impl Leases {
         }
     }
 
-    /// The client spoke, so it is owed a whole timeout from now. A busy one is touched every eighth
+    /// The client sent something, so its timeout must restart. A busy one is touched every eighth
     /// of its timeout, which renews its lease before it runs out.
     pub fn hear(&mut self, session: SessionId, now: Time) {
         let Some(lease) = self.by_session.get_mut(&session) else { return };
@@ -93,9 +93,9 @@ impl Leases {
         if lease.confirmed.is_some_and(|touched_at| now <= touched_at + lease.timeout / 4) {
             return true;
         }
-        // Events for a client that has died must not keep its session alive, and a live one speaks
-        // every third of its timeout. But one that waits for replies may not be read from, and a
-        // caller who only showed the password may speak elsewhere.
+        // Sending events to a dead client must not keep its session alive. A live client pings every
+        // third of its timeout, so a longer silence stops the touches. There are two exceptions: a caller
+        // who only showed the password may ping elsewhere, and we may not be reading one that awaits replies.
         let may_be_alive =
             now <= lease.heard_at + lease.timeout / 2 || generation.is_none() || connection.has_reply();
         if lease.in_flight == 0 && may_be_alive {

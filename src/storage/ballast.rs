@@ -1,4 +1,4 @@
-//! A file that only takes up room, and is given up when the log has no other.
+//! A file that reserves disk space, and is deleted when the log would otherwise not fit.
 //!
 //! Another program can fill a disk at any moment. This is what then lets the server go on logging
 //! deletes, or start again.
@@ -17,7 +17,7 @@ use super::{
 /// More than a commit takes besides its batches: padding, sled's pages, a new segment.
 const OVERHEAD_BYTES: u64 = 1 << 20;
 
-/// It is made only while there is room for this many of it.
+/// The ballast is made only while the free space is this many times its size.
 const ROOM_FACTOR: u64 = 4;
 
 /// More than reading the log takes: a copy of one segment's database.
@@ -39,7 +39,7 @@ impl Ballast {
         Ok(())
     }
 
-    /// Gives up what an earlier run held.
+    /// Deletes the ballast of an earlier run.
     pub fn released(layout: &Layout, bytes: u64) -> Result<Ballast, Error> {
         let path = layout.ballast();
         files::remove(&path)?;

@@ -71,7 +71,7 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Whether `image` looks as if it would fit, and the disk has had a rest since the last.
+    /// Whether `image` is likely to fit, and enough time has passed since the last snapshot.
     pub fn can_afford(&self, layout: &Layout, image: &Image) -> bool {
         let is_rested = self.shared.rests_until.lock().unwrap().is_none_or(|end| Instant::now() >= end);
         is_rested && layout.data_free_bytes() >= image.state.snapshot_bytes() + RESERVE_BYTES

@@ -4,7 +4,7 @@
 //! manifest names it, and is removed only after the manifest has stopped naming it.
 //!
 //! There are two copies, overwritten in place, and the first is synced before the second is
-//! touched. So a crash tears at most one, and at any other time either alone tells all.
+//! touched. So a crash tears at most one, and outside a save either copy is enough.
 
 use std::{
     path::{Path, PathBuf},

@@ -31,8 +31,8 @@ pub fn recover(
     Ok((Recovered { disk, cluster, history_seen, is_restored, accepted, base, batches, committed }, state))
 }
 
-/// A start removes the files that the manifest does not name. A crash leaves only ones that it has
-/// outlived, or has yet to use, so any other was put there by hand and may be a last copy.
+/// A start removes the files that the manifest does not name. A crash can leave only files that are
+/// older or newer than the named ones. Any other was put there by hand, and may be a last copy.
 pub fn check_strays(layout: &Layout, manifest: &Manifest, scratch: &Path) -> Result<(), Error> {
     let (named, newest) = (manifest.paths(layout), manifest.segments.last().map_or(0, |last| last.number));
     for (number, path) in layout::numbered(&layout.log, layout::SEGMENT)? {

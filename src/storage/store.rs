@@ -201,7 +201,7 @@ impl Storage {
         if self.checkpointer.is_saving() {
             return Ok(());
         }
-        // This takes no room, and may be what makes room for the rest.
+        // This needs no disk space, and may free the space that the next steps need.
         if self.catalog.view(|it| it.snapshots.len() > 1 || it.segments_behind(it.snapshots[0].zxid) > 0) {
             self.catalog.update_and_purge(|manifest| manifest.keep_snapshots(1))?;
         }

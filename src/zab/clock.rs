@@ -5,8 +5,8 @@ use std::time::Duration;
 /// A moment on a monotonic clock, as the time since some start.
 pub type Time = Duration;
 
-/// Leaves out the times when its owner was stalled. Judge others' silence by it, since nothing could
-/// be heard then.
+/// A clock that stops while this server is stalled. Timeouts use it, because a stalled server hears
+/// nobody, and must not conclude that the others have gone silent.
 pub struct ListeningClock {
     now: Time,
     real_now: Time,

@@ -1,4 +1,4 @@
-//! What a server keeps whatever its role: its log, its promise, its clock and word of its peers.
+//! What a server keeps whatever its role: its log, its promise, its clock and its peers' votes.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -158,7 +158,7 @@ impl Core {
 
     pub fn install(&mut self, base: Base) -> TaskId {
         let (ours, theirs) = (self.log.committed(), base.zxid);
-        // State from before the founding was never served, so only that may be taken back.
+        // Only state from before the founding may be rolled back, because no client ever saw it.
         assert!(
             theirs >= ours || self.log.settled_membership().is_none(),
             "the leader's snapshot at {theirs} is behind the commit point {ours}"
@@ -230,7 +230,7 @@ impl Core {
                 self.store(DiskTask::Witness(shown));
             }
         }
-        // Whoever is looking and knows less than we do need not wait for our next heartbeat.
+        // Answer a looking peer that is behind at once, so that it need not wait for our next heartbeat.
         let is_behind = vote.role == Role::Looking && (settled || vote.round < self.round);
         if self.peers.record(from, vote, self.now) || is_behind {
             self.announce();
@@ -242,7 +242,7 @@ impl Core {
         self.announce();
     }
 
-    pub fn forget_the_silent(&mut self) {
+    pub fn forget_silent_peers(&mut self) {
         self.peers.forget_those_silent_since(self.now.saturating_sub(self.settings.leader_timeout));
     }
 

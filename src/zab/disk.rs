@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Batch, Body, DiskId, Lineage, Membership};
 use crate::model::{ClusterId, Epoch, ServerId, Zxid};
 
-/// Numbers disk tasks, in rising order. The disk does them in that order, and reporting a task_id
+/// Numbers disk tasks, in rising order. The disk does them in that order, and reporting an id
 /// means that its task and all before it would survive a power cut.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TaskId(pub u64);

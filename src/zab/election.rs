@@ -10,7 +10,7 @@ use crate::model::{MemberRole, Role, ServerId};
 pub(super) struct Looking {
     /// The last leader, who may be this server, wants it to lead next.
     favoured: bool,
-    /// It has just handed over, and leaves the field to its successor until then.
+    /// After a handover, this server is no candidate until then, so that its successor can win.
     aside_until: Time,
     choice: Option<Candidate>,
     /// Since when a quorum has named this server, in this round.
@@ -126,7 +126,7 @@ fn leader_to_join(core: &Core) -> Option<Decision> {
     Some(Decision::Follow { leader: vote.candidate?, round: vote.round, established: vote.established })
 }
 
-/// The best peer that stands in this round, by its own word, with a log at least as good as ours.
+/// The best peer that votes for itself in this round, and has a log at least as good as ours.
 fn best_rival(core: &Core) -> Option<Candidate> {
     let standing = core.peers.all_reachable().filter(|&(peer, vote)| {
         vote.role == Role::Looking && vote.round == core.round && vote.names(peer) && may_lead_us(core, vote)
@@ -135,7 +135,7 @@ fn best_rival(core: &Core) -> Option<Candidate> {
 }
 
 /// A quorum need not be a majority of the `server.N` lines, and the rest may serve another history.
-/// So a server that has just started gives them time to speak.
+/// So a server that has just started waits a while for their votes.
 fn has_heard_from_its_lines(core: &Core) -> bool {
     let voters =
         core.settings.seed_roster.iter().filter(|(_, member)| member.role == MemberRole::Participant);

@@ -12,7 +12,7 @@ pub(super) fn obstacle(core: &Core) -> Option<Standstill> {
     let has_history = |&(peer, vote): &(ServerId, &Vote)| match vote.binding {
         Binding::Bound(_) => true,
         Binding::Unfounded if vote.history.last <= last => false,
-        // It has more than we do, and will stand itself if it can.
+        // That peer has a newer state than ours, so it should be the founder.
         _ => core.membership().is_voter(peer, vote.disk),
     };
     let rivals = core.peers.rivals().filter(|(_, rival)| !core.has_timed_out(rival.heard_at));

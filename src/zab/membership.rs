@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{ClusterId, MemberRole, Roster, ServerId, Zxid};
 
-/// Names one life of a data directory. A wiped or repaired one gets a new id, since it has
+/// Identifies a data directory. A wiped or repaired one gets a new id, since it has
 /// forgotten the promises and acks of the old.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DiskId(pub u64);
@@ -56,7 +56,7 @@ impl Membership {
         self.seat_sets().any(|seats| holds_seat(seats, id, disk))
     }
 
-    /// Whether it has one that does not depend on a change which is still under way.
+    /// Whether it has a vote that does not depend on a membership change which is still under way.
     pub fn is_seated(&self, id: ServerId, disk: DiskId) -> bool {
         holds_seat(self.outgoing.as_ref().unwrap_or(&self.seats), id, disk)
     }

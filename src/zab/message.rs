@@ -17,7 +17,7 @@ pub enum Message {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamId(pub u64);
 
-/// A server's stance. Every server sends its own to all, on each change and every heartbeat, so a
+/// A server's role and its choice of leader. Every server sends its own to all, on each change and every heartbeat, so a
 /// vote is also a sign of life, and a newer one replaces an older.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Vote {
@@ -32,7 +32,7 @@ pub struct Vote {
     pub accepted: Epoch,
     /// The sender's own log.
     pub history: LogOutline,
-    /// It backs no founding on a state before this zxid.
+    /// It votes for no founder whose state is older than this zxid.
     pub history_seen: Zxid,
     /// It was started with `--bootstrap`.
     pub bootstrap: bool,

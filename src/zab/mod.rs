@@ -247,13 +247,13 @@ impl Zab {
     /// Acts on all the input since the last call.
     pub fn flush(&mut self, pace: Pace) {
         self.core.pace = pace;
-        self.core.forget_the_silent();
+        self.core.forget_silent_peers();
         let step = self.flush_role();
         self.settle(step);
         if let State::Looking(looking) = &mut self.state
             && let Some(decision) = looking.decide(&mut self.core)
         {
-            self.take_office(decision);
+            self.lead_or_follow(decision);
             let step = self.flush_role();
             self.settle(step);
         }
@@ -296,14 +296,14 @@ impl Zab {
         if let State::Following(follower) = &self.state
             && !matches!(reason, Reason::LeaderLeft(_))
         {
-            // Only fresh word from that leader may draw us back to it.
+            // Its last vote is stale. We must not follow it again until it sends a new one.
             self.core.forget(follower.leader());
         }
         self.core.round += 1;
         self.enter(State::Looking(Looking::new(&self.core, &reason)), reason);
     }
 
-    fn take_office(&mut self, decision: Decision) {
+    fn lead_or_follow(&mut self, decision: Decision) {
         let (state, reason) = match decision {
             Decision::Lead { votes } => {
                 (State::Leading(Box::new(Leader::new(&self.core))), Reason::Elected { votes })

@@ -66,7 +66,7 @@ impl Writer {
         self.pending.front().is_none_or(|oldest| oldest.task_id > task_id)
     }
 
-    /// Since when the disk has owed an answer that should have been quick.
+    /// Since when the disk has been busy with a task that should be quick.
     pub fn waiting_since(&self) -> Option<Time> {
         self.pending.front().filter(|_| self.is_done(self.install)).map(|oldest| oldest.since)
     }

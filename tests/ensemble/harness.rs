@@ -18,8 +18,8 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 use zabra::{
     client::{Client, Options},
-    internal::proto::wire::{StatusRequest, admin_client::AdminClient},
-    model::{Role, ServerId, Status},
+    internal::proto::wire::{GetRequest, StatusRequest, admin_client::AdminClient, tree_client::TreeClient},
+    model::{Role, ServerId, Status, Zxid},
 };
 
 pub const DEADLINE: Duration = Duration::from_secs(90);
@@ -353,9 +353,14 @@ impl Ensemble {
     /// Waits until every live server has applied all that the leader has logged, checks that they
     /// then hold the same state, and gives the leader's status.
     pub async fn converged(&self) -> Status {
+        // A status may be half a heartbeat old, and so miss a write that was just answered.
+        let mut applied = None;
+        for id in self.live() {
+            applied = applied.max(self.applied_now(id).await);
+        }
         let check = async || {
             let statuses = self.statuses().await?;
-            let leader = leading(&statuses)?;
+            let leader = leading(&statuses).filter(|leader| Some(leader.last_zxid) >= applied)?;
             statuses.iter().all(|status| status.applied_zxid == leader.last_zxid).then(|| {
                 assert!(
                     statuses.iter().all(|status| status.digest == leader.digest),
@@ -365,6 +370,11 @@ impl Ensemble {
             })
         };
         eventually("the servers to converge", check).await
+    }
+
+    async fn applied_now(&self, id: ServerId) -> Option<Zxid> {
+        let mut tree = TreeClient::connect(format!("http://{}", self.address(id))).await.ok()?;
+        Some(Zxid(tree.exists(GetRequest { path: "/".into(), local: true }).await.ok()?.into_inner().zxid))
     }
 
     async fn statuses(&self) -> Option<Vec<Status>> {

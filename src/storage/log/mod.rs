@@ -11,7 +11,7 @@
 //!
 //! Sled reuses space before what replaced it is durable, and skips over damage. So a segment ends
 //! before its database fills the first of sled's own extents. The file is then only ever added to,
-//! and whatever befalls it, sled recovers a prefix. The manifest and the [`tip`] say how long that
+//! and whatever damages it, sled recovers a prefix. The manifest and the [`tip`] say how long that
 //! prefix must be.
 
 mod reader;

@@ -125,7 +125,7 @@ impl Cursor {
             }
         }
         let committed = log.committed();
-        // A learner applies only what it has, so one that was told of more needs no news yet.
+        // A learner can apply only what it was sent, so a commit point beyond that is of no use to it yet.
         let is_news = self.told_committed.is_none_or(|told| told < committed.min(self.sent));
         if let Some(last) = batches.last() {
             (self.sent, self.told_committed) = (last.last(), Some(committed));

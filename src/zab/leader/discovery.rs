@@ -15,9 +15,9 @@ pub(super) struct Promises {
     epoch: Epoch,
     /// The leader's own promise. Nobody is told the epoch before the disk has it.
     own: TaskId,
-    /// A promise outlives its stream, since the same one can never be made again.
+    /// A promise still counts after its stream has ended, because a server promises each epoch only once.
     made: BTreeMap<ServerId, DiskId>,
-    /// Those that had already given this epoch away.
+    /// The servers that had already promised this epoch to another candidate.
     spent: BTreeSet<ServerId>,
 }
 

@@ -1,4 +1,4 @@
-//! Leaving office in good order: take no more writes, let the successor catch up, then hold an
+//! A planned change of leader: take no more writes, let the successor catch up, then hold an
 //! election that favours it. The writes that were turned away are sent again by their origins.
 
 use super::Leader;

@@ -122,7 +122,7 @@ impl Leader {
     }
 
     pub fn flush(&mut self, core: &mut Core) -> Step {
-        self.dismiss_the_lost(core);
+        self.dismiss_lost_learners(core);
         self.discover(core)?;
         self.check_quorum(core)?;
         self.sync_learners(core);
@@ -148,7 +148,7 @@ impl Leader {
     }
 
     /// Dismisses the learners that are silent, or so far behind that the log has moved on.
-    fn dismiss_the_lost(&mut self, core: &mut Core) {
+    fn dismiss_lost_learners(&mut self, core: &mut Core) {
         let is_lost = |core: &Core, learner: &Learner| {
             core.has_timed_out(learner.heard_at)
                 || learner.next_needed().is_some_and(|zxid| !core.log.continues_from(zxid))

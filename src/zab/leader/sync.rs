@@ -38,8 +38,8 @@ impl Leader {
                 continue;
             }
             let last = history.last;
-            // The whole log counts, not only what is committed: an entry that this learner has
-            // acked before is never taken from it.
+            // Compare whole logs, and not only their committed parts, so that a learner never has to
+            // truncate an entry that it shares with us.
             if let Some(keep) = core.log.common_point(history) {
                 let plan = if keep == last { "DIFF" } else { "TRUNC" };
                 tracing::info!("syncing server {id}, whose log ends at {last}, by {plan} from {keep}");
