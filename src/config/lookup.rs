@@ -4,7 +4,7 @@ use std::{fmt, path::PathBuf};
 
 use hyper::Uri;
 
-use super::{Config, Error, Settings, ensemble, is_loopback, settings::fold};
+use super::{Config, Error, Settings, ensemble, is_loopback, settings::normalize};
 use crate::model::Roster;
 
 #[derive(Clone, Debug)]
@@ -49,7 +49,7 @@ impl Config {
     pub fn member_list(&self, text: &[u8]) -> Result<Roster, Error> {
         let mut list = Settings::from_text("its", text)?;
         let roster = ensemble::members(&mut list)?;
-        if let Some((_, entry)) = list.take_rest().iter().find(|(key, _)| **key != fold("version")) {
+        if let Some((_, entry)) = list.take_rest().iter().find(|(key, _)| **key != normalize("version")) {
             return Err(Error(format!("{} is not server.N=host:peerPort", entry.source)));
         }
         if roster.is_empty() {

@@ -1,18 +1,18 @@
 //! A server's configuration.
 //!
 //! [`Settings`] gathers `key=value` text from `zoo.cfg`, `ZABRA_*` variables and flags.
-//! [`Config::new`] takes each key that it knows out of them, and `leftovers` judges what remains.
+//! [`Config::new`] takes each key that it knows out of them, and `unused` checks what remains.
 //! To add a key, give [`Config`] a field, fill it in `Config::new`, and add a row to
 //! `docs/configuration.md`.
 
 mod ensemble;
 mod jaas;
-mod leftovers;
 mod lookup;
 mod security;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod unused;
 mod value;
 
 use std::{
@@ -44,7 +44,7 @@ pub struct Error(String);
 #[derive(Clone, Debug)]
 pub struct Config {
     pub id: ServerId,
-    /// Holds `id`. A standalone server is its only member, with a `peer_port` of 0.
+    /// The members, which include `id`. A standalone server is its only member, with a `peer_port` of 0.
     pub roster: Roster,
     pub data_dir: PathBuf,
     pub log_dir: PathBuf,
@@ -64,7 +64,8 @@ pub struct Config {
     pub heartbeat: Duration,
     /// How long a leader may be silent. At least four heartbeats.
     pub leader_timeout: Duration,
-    /// How long to wait for servers that may hold a history, where the rules allow going on without them.
+    /// How long to wait for absent servers, which may hold a history, when the rules allow going on
+    /// without them.
     pub founding_grace: Duration,
     /// Whether a majority of empty servers may found an ensemble. It has no key, so that it is not left on.
     pub bootstrap: bool,
@@ -80,7 +81,7 @@ pub struct Config {
     pub max_value_bytes: usize,
     /// The largest request in ZooKeeper's protocol.
     pub max_frame_bytes: usize,
-    /// The least log between snapshots.
+    /// The least number of bytes of log between two snapshots.
     pub snapshot_log_bytes: u64,
     /// How much log is kept in memory for followers.
     pub catch_up_bytes: usize,
@@ -121,23 +122,22 @@ pub struct Config {
     /// Whether ZooKeeper clients may create TTL nodes.
     pub extended_types_enabled: bool,
     pub tick_time_ms: u32,
-    /// Governs nothing, and is only reported by `conf`.
+    /// Has no effect, and is only reported by `conf`.
     pub init_limit: u32,
-    /// Governs nothing, and is only reported by `conf`.
+    /// Has no effect, and is only reported by `conf`.
     pub sync_limit: u32,
 }
 
 impl Config {
-    /// Empties `settings`, leaving only its warnings.
-    pub fn new(settings: &mut Settings) -> Result<Config, Error> {
-        let s = settings;
+    /// Takes every setting out of `s`, leaving only its warnings.
+    pub fn new(s: &mut Settings) -> Result<Config, Error> {
         let data_dir = data_dir(s)?;
         let (id, roster) = ensemble::read(s, &data_dir)?;
         let (client_address, secure_client_address) = client_addresses(s, &roster[&id])?;
         let peer_listen_address = ensemble::listen_address(s, &roster[&id])?;
         let port_unification = s.or("client.portUnification", false)?;
         let client_tls = security::client_tls(s, secure_client_address.is_some() || port_unification)?;
-        let providers = security::providers(s)?;
+        let (sasl_provider, x509_provider) = security::providers(s)?;
         let sasl_users = SaslUsers::read(s)?;
         let tick_time_ms = s.within("tickTime", 1..=3_600_000)?.unwrap_or(2000);
         let (max_value_bytes, max_frame_bytes) = size_limits(s)?;
@@ -178,8 +178,8 @@ impl Config {
             super_digest: security::super_digest(s)?,
             sasl_super_user: s.take("superUser")?,
             x509_super_user: s.take("X509AuthenticationProvider.superUser")?,
-            sasl_logins: providers.sasl || sasl_users.is_some(),
-            x509_logins: providers.x509 || client_tls.is_some(),
+            sasl_logins: sasl_provider || sasl_users.is_some(),
+            x509_logins: x509_provider || client_tls.is_some(),
             sasl_users: sasl_users.unwrap_or_default(),
             client_tls,
             word_whitelist: s.or("4lw.commands.whitelist", vec!["ruok".into()])?,
@@ -190,7 +190,7 @@ impl Config {
             init_limit: s.or("initLimit", 10)?,
             sync_limit: s.or("syncLimit", 5)?,
         };
-        leftovers::judge(s)?;
+        unused::check(s)?;
         config.check_timing()?;
         security::check_peers(&config)?;
         Ok(config)
@@ -201,7 +201,7 @@ impl Config {
         self.roster[&self.id].peer_port == 0
     }
 
-    /// Whether peers may be on other hosts: they prove themselves, or the operator accepts the risk.
+    /// Whether peers may be on other hosts: they are authenticated, or the operator accepts the risk.
     pub fn may_leave_loopback(&self) -> bool {
         self.peer_secret.is_some() || self.peer_tls.is_some() || self.peer_insecure
     }

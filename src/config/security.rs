@@ -7,7 +7,7 @@ use subtle::ConstantTimeEq;
 
 use super::{Config, Error, Settings, value::Value};
 
-/// Text that never prints.
+/// Text that `Debug` does not show.
 #[derive(Clone)]
 pub struct Secret(String);
 
@@ -165,8 +165,9 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 pub(super) fn super_digest(s: &mut Settings) -> Result<Option<Secret>, Error> {
-    let entries = [s.take_entry("superDigest"), s.take_entry("DigestAuthenticationProvider.superDigest")];
-    let Some(entry) = entries.into_iter().flatten().next() else { return Ok(None) };
+    // Both keys are taken, so that neither is reported as unknown.
+    let entry = s.take_entry("superDigest").or(s.take_entry("DigestAuthenticationProvider.superDigest"));
+    let Some(entry) = entry else { return Ok(None) };
     let hash = entry.value.split_once(':').and_then(|(_, hash)| BASE64_STANDARD.decode(hash).ok());
     if hash.is_none_or(|hash| hash.len() != 20) {
         return Err(Error(format!("{entry} must be user:hash, as `zabra digest` prints it")));
@@ -174,22 +175,16 @@ pub(super) fn super_digest(s: &mut Settings) -> Result<Option<Secret>, Error> {
     Ok(Some(Secret(entry.value)))
 }
 
-/// The optional ways to log in that `authProvider.N` lines ask for.
-#[derive(Default)]
-pub(super) struct Providers {
-    pub sasl: bool,
-    pub x509: bool,
-}
-
-pub(super) fn providers(s: &mut Settings) -> Result<Providers, Error> {
-    let mut providers = Providers::default();
+/// Whether the `authProvider.N` lines ask for SASL logins, and for X509 logins.
+pub(super) fn providers(s: &mut Settings) -> Result<(bool, bool), Error> {
+    let (mut sasl, mut x509) = (false, false);
     for (_, entry) in s.take_family("authProvider") {
         match entry.value.strip_prefix("org.apache.zookeeper.server.auth.") {
-            Some("SASLAuthenticationProvider") => providers.sasl = true,
-            Some("X509AuthenticationProvider") => providers.x509 = true,
+            Some("SASLAuthenticationProvider") => sasl = true,
+            Some("X509AuthenticationProvider") => x509 = true,
             Some("DigestAuthenticationProvider" | "IPAuthenticationProvider") => {}
             _ => return Err(entry.must_be("ZooKeeper's own SASL, X509, Digest or IP provider")),
         }
     }
-    Ok(providers)
+    Ok((sasl, x509))
 }

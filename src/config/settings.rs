@@ -17,14 +17,14 @@ use super::{
 
 const DAY_MS: u64 = 86_400_000;
 
-/// Settings that have yet to be understood. A later one replaces an earlier one with the same key.
+/// Settings that have not been parsed yet. A later one replaces an earlier one with the same key.
 #[derive(Default)]
 pub struct Settings {
     file: Option<PathBuf>,
-    /// By [`fold`]ed key.
+    /// By [`normalize`]d key.
     entries: BTreeMap<String, Entry>,
     warnings: Vec<String>,
-    /// Every key that was looked for, for the test that holds the manual to them.
+    /// Every key that was looked for, for the test that checks the manual against them.
     #[cfg(test)]
     pub(super) known: std::collections::BTreeSet<String>,
 }
@@ -41,7 +41,7 @@ impl Settings {
     pub fn from_file(path: &Path) -> Result<Settings, Error> {
         let mut settings = Settings { file: Some(path.into()), ..Settings::default() };
         for entry in read_properties(path)? {
-            if let Some(earlier) = settings.entries.get(&fold(&entry.key))
+            if let Some(earlier) = settings.entries.get(&normalize(&entry.key))
                 && earlier.value != entry.value
             {
                 settings.warn(format!("{entry} replaces the value at {}", earlier.source));
@@ -87,10 +87,10 @@ impl Settings {
         self.file.as_deref()
     }
 
-    /// Adds the settings of another file, below those that are already here.
+    /// Adds the settings of another file. Those that are already here take precedence.
     pub(super) fn include(&mut self, path: &Path) -> Result<(), Error> {
         for entry in read_properties(path)?.into_iter().rev() {
-            self.entries.entry(fold(&entry.key)).or_insert(entry);
+            self.entries.entry(normalize(&entry.key)).or_insert(entry);
         }
         Ok(())
     }
@@ -131,33 +131,33 @@ impl Settings {
     pub(super) fn take_entry(&mut self, key: &str) -> Option<Entry> {
         #[cfg(test)]
         self.known.insert(key.into());
-        self.entries.remove(&fold(key)).filter(|entry| !entry.value.is_empty())
+        self.entries.remove(&normalize(key)).filter(|entry| !entry.value.is_empty())
     }
 
     /// Removes every `family.N`, and gives each with its `N`.
     pub(super) fn take_family(&mut self, family: &str) -> Vec<(String, Entry)> {
         #[cfg(test)]
         self.known.insert(format!("{family}.N"));
-        let member = |entry: &Entry| {
-            let key = bare(&entry.key);
+        let number = |entry: &Entry| {
+            let key = without_prefix(&entry.key);
             let (head, tail) = key.split_once('.').or_else(|| key.rsplit_once('_'))?;
-            (fold(head) == fold(family)).then(|| tail.to_owned())
+            (normalize(head) == normalize(family)).then(|| tail.to_owned())
         };
-        let taken = self.entries.extract_if(.., |_, entry| member(entry).is_some());
-        taken
-            .filter_map(|(_, entry)| Some((member(&entry)?, entry)))
+        self.entries
+            .extract_if(.., |_, entry| number(entry).is_some())
             .filter(|(_, entry)| !entry.value.is_empty())
+            .filter_map(|(_, entry)| Some((number(&entry)?, entry)))
             .collect()
     }
 
-    /// Removes all that is left, by folded key.
+    /// Removes all that is left, by normalized key.
     pub(super) fn take_rest(&mut self) -> BTreeMap<String, Entry> {
         std::mem::take(&mut self.entries)
     }
 
     fn insert(&mut self, mut entry: Entry) {
         entry.value = entry.value.trim().into();
-        self.entries.insert(fold(&entry.key), entry);
+        self.entries.insert(normalize(&entry.key), entry);
     }
 }
 
@@ -182,11 +182,11 @@ impl fmt::Display for Entry {
 
 /// The form in which keys are compared, so that `ZABRA_CLIENT_PORT` is `clientPort`, and the Java
 /// system property `zookeeper.superUser` is `superUser`.
-pub(super) fn fold(key: &str) -> String {
-    bare(key).chars().filter(|c| !"._-".contains(*c)).map(|c| c.to_ascii_lowercase()).collect()
+pub(super) fn normalize(key: &str) -> String {
+    without_prefix(key).chars().filter(|c| !"._-".contains(*c)).map(|c| c.to_ascii_lowercase()).collect()
 }
 
-fn bare(key: &str) -> &str {
+fn without_prefix(key: &str) -> &str {
     key.strip_prefix("ZABRA_").or_else(|| key.strip_prefix("zookeeper.")).unwrap_or(key)
 }
 
@@ -198,7 +198,7 @@ fn read_properties(path: &Path) -> Result<Vec<Entry>, Error> {
 
 fn parse_properties(name: impl fmt::Display, text: &[u8]) -> Result<Vec<Entry>, PropertiesError> {
     let mut entries = Vec::new();
-    // The library panics on text that ends within a character, so it is given only whole ones.
+    // The library panics on text that ends in the middle of a character, so we make it valid UTF-8 first.
     let (text, ..) = encoding_rs::UTF_8.decode(text);
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
         let line = line?;

@@ -1,11 +1,11 @@
-//! What becomes of the keys that set nothing.
+//! The keys that zabra does not use. Each is refused, ignored silently, or ignored with a warning.
 //!
 //! In these tables a final `*` stands for any ending.
 
-use super::{Error, Settings, settings::fold};
+use super::{Error, Settings, settings::normalize};
 
-/// Keys that ask for a protection that we lack: each with the value at which it asks for nothing,
-/// and what to say otherwise.
+/// Keys that turn on a protection that zabra lacks. Each row has the key, the value that leaves the
+/// protection off, and the name that the error gives it.
 const REFUSED: &[(&str, &str, &str)] = &[
     ("quorum.auth.enableSasl", "false", QUORUM_SASL),
     ("quorum.auth.learnerRequireSasl", "false", QUORUM_SASL),
@@ -97,11 +97,11 @@ const OTHER_VARIABLES: &[&str] = &[
     "ZABRA_TLS_*",
 ];
 
-pub(super) fn judge(s: &mut Settings) -> Result<(), Error> {
+pub(super) fn check(s: &mut Settings) -> Result<(), Error> {
     for (key, entry) in s.take_rest() {
         let matches = |pattern: &&str| match pattern.strip_suffix('*') {
-            Some(start) => key.starts_with(&fold(start)),
-            None => key == fold(pattern),
+            Some(start) => key.starts_with(&normalize(start)),
+            None => key == normalize(pattern),
         };
         if let Some((_, harmless, what)) = REFUSED.iter().find(|(pattern, ..)| matches(pattern)) {
             if !entry.value.is_empty() && !entry.value.eq_ignore_ascii_case(harmless) {
