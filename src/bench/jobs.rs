@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
 use tokio::time::timeout;
 
 use super::{
     Error, Limit, Plan, Report, Result, Work,
-    driver::{Connection, Request, Route},
+    driver::{Connection, Request},
     meter::Meter,
     nodes::Nodes,
 };
@@ -21,29 +22,44 @@ const CREATING_AT_ONCE: usize = 200;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Job<'a> {
-    pub route: &'a Route,
-    pub plan: Plan,
-    pub nodes: &'a Nodes,
-    pub meter: &'a Meter,
+    plan: &'a Plan,
+    nodes: Nodes,
+    meter: Meter,
 }
 
-/// One of the places for a request in flight. It has its next request when the last is answered.
+/// Holds one request in flight. When that is answered, the next request takes its place.
 #[derive(Clone)]
-struct Lane {
+struct Slot {
     sent: Instant,
-    /// The node that it created last, unless it has deleted that.
+    /// The node that this slot's last create made. It is empty once that node has been deleted.
     created: String,
 }
 
 impl Job<'_> {
-    pub async fn create_root<C: Connection>(&self) -> Result<C> {
+    pub fn new<'a>(plan: &'a Plan, bar: &ProgressBar) -> Job<'a> {
+        Job { plan, nodes: Nodes::new(plan), meter: Meter::new(bar) }
+    }
+
+    pub async fn run<C: Connection>(&self, mut interrupt: impl AsyncFnMut()) -> Result<Report> {
+        let first = self.meter.supervise(self.create_root::<C>(), interrupt()).await?;
+        let report = self.meter.supervise(self.measure(first), interrupt()).await;
+        if !self.plan.keep
+            && let Err(error) = self.meter.supervise(self.clean_up::<C>(), interrupt()).await
+        {
+            let cause = Box::new(report.err().unwrap_or(error));
+            return Err(Error::CleanUp { root: self.nodes.root.clone(), cause });
+        }
+        report
+    }
+
+    async fn create_root<C: Connection>(&self) -> Result<C> {
         self.meter.begin("connecting", Limit::Count(1));
-        let mut connection = C::open(self.route, 0).await?;
+        let mut connection = C::open(self.plan, 0).await?;
         connection.call(create(&self.nodes.root, Bytes::new(), &Acl::default())).await?;
         Ok(connection)
     }
 
-    pub async fn run<C: Connection>(&self, first: C) -> Result<Report> {
+    async fn measure<C: Connection>(&self, first: C) -> Result<Report> {
         self.create_keys(first).await?;
         let mut connections = self.connect::<C>().await?;
         if !self.plan.warm_up.is_zero() {
@@ -54,41 +70,42 @@ impl Job<'_> {
         self.phase(&mut connections).await?;
         let report = self.meter.report();
         self.meter.begin("disconnecting", Limit::Count(connections.len() as u64));
-        self.each_in_turn(connections.into_iter().map(C::close)).await?;
+        self.few_at_a_time(connections.into_iter().map(C::close)).await?;
         Ok(report)
     }
 
-    /// It takes any server that answers, since a failover may have ended the first.
-    pub async fn clean_up<C: Connection>(&self) -> Result {
+    /// Uses any server that answers, since the first may have been stopped to test a failover.
+    async fn clean_up<C: Connection>(&self) -> Result {
         self.meter.begin("cleaning up", Limit::Count(1));
-        let mut opened = C::open(self.route, 0).await;
-        for server in 1..self.route.target.servers.len() {
+        let mut opened = C::open(self.plan, 0).await;
+        for server in 1..self.plan.target.servers.len() {
             if opened.is_err() {
-                opened = C::open(self.route, server).await;
+                opened = C::open(self.plan, server).await;
             }
         }
         let mut connection = opened?;
-        connection.delete_all(&self.nodes.root, self.meter).await?;
+        connection.delete_all(&self.nodes.root, &self.meter).await?;
         connection.close().await
     }
 
     async fn create_keys<C: Connection>(&self, mut connection: C) -> Result {
-        let Nodes { trunk, keys, acl, .. } = self.nodes;
+        let Nodes { ancestors, keys, acl, .. } = &self.nodes;
         self.meter.begin("creating keys", Limit::Count(keys.len() as u64));
-        for path in trunk {
+        for path in ancestors {
             connection.call(create(path, Bytes::new(), &Acl::default())).await?;
         }
-        let send = |connection: &mut C, lane, key: usize| {
+        let send = |connection: &mut C, slot, key: usize| {
             self.meter.admit(Instant::now());
-            connection.send(lane, create(&keys[key], self.nodes.value(), acl))
+            connection.send(slot, create(&keys[key], self.nodes.value(), acl))
         };
         self.burst(&mut connection, keys.len(), CREATING_AT_ONCE, send).await?;
         connection.close().await
     }
 
-    /// Opens the connections that last the whole run. Where they watch, one more comes last, to write.
+    /// Opens the connections that last the whole run. If they are watchers, one more is added at the end
+    /// to make the writes.
     async fn connect<C: Connection>(&self) -> Result<Vec<C>> {
-        let Plan { work, connections, .. } = self.plan;
+        let Plan { work, connections, .. } = *self.plan;
         let count = match work {
             Work::Sessions | Work::Ephemerals => 0,
             Work::FanOut | Work::RecursiveWatch => connections + 1,
@@ -96,7 +113,7 @@ impl Job<'_> {
         };
         self.meter.begin("connecting", Limit::Count(count as u64));
         let open = async |index| {
-            let mut connection = C::open(self.route, index).await?;
+            let mut connection = C::open(self.plan, index).await?;
             match work {
                 Work::FanOut if index < connections => connection.watch(&self.nodes.keys[0], false).await?,
                 Work::RecursiveWatch if index < connections => {
@@ -106,34 +123,34 @@ impl Job<'_> {
             }
             Ok(connection)
         };
-        self.each_in_turn((0..count).map(open)).await
+        self.few_at_a_time((0..count).map(open)).await
     }
 
     async fn phase<C: Connection>(&self, connections: &mut [C]) -> Result {
-        let Plan { work, size, .. } = self.plan;
+        let Plan { work, size, .. } = *self.plan;
         let clients = 0..self.plan.connections;
         match work {
             Work::Gap => self.write_through_failures(&mut connections[0]).await,
             Work::FanOut => self.notify(connections, 1).await,
             Work::RecursiveWatch => self.notify(connections, size).await,
             Work::Lock => all(connections.iter_mut().map(|connection| self.contend(connection))).await,
-            Work::Sessions => all(clients.map(|index| self.come_and_go::<C>(index, 0))).await,
-            Work::Ephemerals => all(clients.map(|index| self.come_and_go::<C>(index, size))).await,
-            _ => all(connections.iter_mut().map(|connection| self.keep_busy(connection))).await,
+            Work::Sessions => all(clients.map(|index| self.cycle_sessions::<C>(index, 0))).await,
+            Work::Ephemerals => all(clients.map(|index| self.cycle_sessions::<C>(index, size))).await,
+            _ => all(connections.iter_mut().map(|connection| self.closed_loop(connection))).await,
         }
     }
 
-    /// Keeps every lane busy until the limit. A batch of answers costs one reading of the clock, and
-    /// the requests that take their places leave together.
-    async fn keep_busy(&self, connection: &mut impl Connection) -> Result {
+    /// Keeps a request in every slot until the limit. The clock is read once for each batch of answers,
+    /// and the requests that replace them are sent together.
+    async fn closed_loop(&self, connection: &mut impl Connection) -> Result {
         let mut now = Instant::now();
-        let mut lanes = vec![Lane { sent: now, created: String::new() }; self.plan.in_flight];
-        let mut free: Vec<_> = (0..lanes.len()).collect();
+        let mut slots = vec![Slot { sent: now, created: String::new() }; self.plan.in_flight];
+        let mut free: Vec<_> = (0..slots.len()).collect();
         let mut busy = 0;
         loop {
-            for lane in free.drain(..).take_while(|_| self.meter.admit(now)) {
-                lanes[lane].sent = now;
-                self.send_next(connection, lane, &mut lanes[lane].created)?;
+            for slot in free.drain(..).take_while(|_| self.meter.admit(now)) {
+                slots[slot].sent = now;
+                self.send_next(connection, slot, &mut slots[slot].created)?;
                 busy += 1;
             }
             if busy == 0 {
@@ -142,15 +159,15 @@ impl Job<'_> {
             connection.receive(&mut free).await?;
             now = Instant::now();
             busy -= free.len();
-            free.iter().for_each(|&lane| self.meter.record(lanes[lane].sent, now));
+            free.iter().for_each(|&slot| self.meter.record(slots[slot].sent, now));
         }
     }
 
-    fn send_next(&self, connection: &mut impl Connection, lane: usize, created: &mut String) -> Result {
-        let nodes = self.nodes;
+    fn send_next(&self, connection: &mut impl Connection, slot: usize, created: &mut String) -> Result {
+        let nodes = &self.nodes;
         let request = match self.plan.work {
             Work::CreateDelete if !created.is_empty() => {
-                return connection.send(lane, Request::Delete(created)).map(|()| created.clear());
+                return connection.send(slot, Request::Delete(created)).map(|()| created.clear());
             }
             Work::CreateDelete | Work::Load => {
                 nodes.name_new(created);
@@ -164,7 +181,7 @@ impl Job<'_> {
             }
             _ => self.write(),
         };
-        connection.send(lane, request)
+        connection.send(slot, request)
     }
 
     /// An operation lasts from one acknowledged write to the next, whatever fails between them. It
@@ -182,7 +199,7 @@ impl Job<'_> {
                 // A connection that is refused at once would otherwise starve the supervisor.
                 tokio::task::yield_now().await;
                 let attempt = async {
-                    connection.reconnect(self.route, server).await?;
+                    connection.reconnect(self.plan, server).await?;
                     connection.call(self.write()).await
                 };
                 outcome = timeout(ATTEMPT_TIMEOUT, attempt).await;
@@ -191,11 +208,11 @@ impl Job<'_> {
         self.meter.repeat(write).await
     }
 
-    /// An operation lasts from the first of some changes until every watcher has them all.
+    /// An operation makes `changes` writes, and lasts until every watcher has heard of them all.
     async fn notify<C: Connection>(&self, connections: &mut [C], changes: usize) -> Result {
         let (writer, watchers) = connections.split_last_mut().expect("the writer is there");
         let round = async || {
-            let send = |writer: &mut C, lane, _| writer.send(lane, self.write());
+            let send = |writer: &mut C, slot, _| writer.send(slot, self.write());
             let writing = self.burst(writer, changes, self.plan.in_flight, send);
             let watching = all(watchers.iter_mut().map(|watcher| watcher.events(changes)));
             tokio::try_join!(writing, watching).map(drop)
@@ -207,38 +224,38 @@ impl Job<'_> {
         self.meter.repeat(async || connection.lock_and_release(&self.nodes.keys[0]).await).await
     }
 
-    /// An operation is the whole life of a session, whose end deletes its ephemeral nodes.
-    async fn come_and_go<C: Connection>(&self, index: usize, ephemerals: usize) -> Result {
-        let (nodes, mut path) = (self.nodes, String::new());
-        let life = async || {
-            let mut connection = C::open(self.route, index).await?;
-            let send = |connection: &mut C, lane, _| {
+    /// An operation opens a session, creates ephemeral nodes, and closes the session, which deletes them.
+    async fn cycle_sessions<C: Connection>(&self, index: usize, ephemerals: usize) -> Result {
+        let (nodes, mut path) = (&self.nodes, String::new());
+        let session = async || {
+            let mut connection = C::open(self.plan, index).await?;
+            let send = |connection: &mut C, slot, _| {
                 nodes.name_new(&mut path);
                 let (path, data, acl) = (&path, nodes.value(), &nodes.acl);
-                connection.send(lane, Request::Create { path, data, acl, ephemeral: true })
+                connection.send(slot, Request::Create { path, data, acl, ephemeral: true })
             };
             self.burst(&mut connection, ephemerals, self.plan.in_flight, send).await?;
             connection.close().await
         };
-        self.meter.repeat(life).await
+        self.meter.repeat(session).await
     }
 
     fn write(&self) -> Request<'_> {
         Request::Set(self.nodes.random_key(), self.nodes.value())
     }
 
-    /// Makes `count` requests that are not timed one by one. `send` gets a lane and the request's number.
+    /// Makes `count` requests that are not timed one by one. `send` gets a slot and the request's number.
     async fn burst<C: Connection>(
         &self,
         connection: &mut C,
         count: usize,
-        lanes: usize,
+        slots: usize,
         mut send: impl FnMut(&mut C, usize, usize) -> Result,
     ) -> Result {
         let (mut unsent, mut answered) = (0..count, 0);
-        let mut free: Vec<_> = (0..lanes).collect();
+        let mut free: Vec<_> = (0..slots).collect();
         while answered < count {
-            free.drain(..).zip(&mut unsent).try_for_each(|(lane, number)| send(connection, lane, number))?;
+            free.drain(..).zip(&mut unsent).try_for_each(|(slot, number)| send(connection, slot, number))?;
             connection.receive(&mut free).await?;
             answered += free.len();
             self.meter.note_answer();
@@ -247,7 +264,7 @@ impl Job<'_> {
     }
 
     /// Opens or closes connections, a few at a time.
-    async fn each_in_turn<T>(
+    async fn few_at_a_time<T>(
         &self,
         steps: impl Iterator<Item: Future<Output = Result<T>>>,
     ) -> Result<Vec<T>> {

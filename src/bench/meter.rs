@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use super::{Error, Result};
 
 /// A run fails when nothing has been answered for this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const BAR_STEPS: u64 = 1000;
 
 /// When a phase stops starting operations. It ends once those that it started have finished.
@@ -36,7 +36,7 @@ impl Report {
         self.operations() as f64 / self.elapsed.as_secs_f64()
     }
 
-    /// To three digits. The 100th percentile is the maximum.
+    /// Accurate to three significant digits. The 100th percentile is the maximum.
     pub fn latency(&self, percentile: f64) -> Duration {
         Duration::from_nanos(self.latency_ns.value_at_percentile(percentile))
     }
@@ -76,7 +76,7 @@ impl Meter {
         self.note_answer();
     }
 
-    /// Whether another operation may start, which is then counted. The first always may.
+    /// Whether another operation may start. If so, it is counted. The first is always admitted.
     pub fn admit(&self, now: Instant) -> bool {
         let admitted = match self.limit.get() {
             Limit::Time(time) => now - self.start.get() < time || self.started.get() == 0,
@@ -91,7 +91,7 @@ impl Meter {
         self.last_answer.set(end);
     }
 
-    /// Notes progress that is no operation of its own.
+    /// Notes an answer that is not timed, so that the run does not count as stalled.
     pub fn note_answer(&self) {
         self.last_answer.set(Instant::now());
     }
@@ -119,7 +119,7 @@ impl Meter {
         interrupt: impl Future,
     ) -> Result<T> {
         let stalled = async {
-            while self.last_answer.get().elapsed() < PATIENCE {
+            while self.last_answer.get().elapsed() < STALL_TIMEOUT {
                 self.bar.set_position((self.fraction_done() * BAR_STEPS as f64) as u64);
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }

@@ -18,12 +18,7 @@ pub use meter::{Limit, Report};
 use tokio::task::coop::unconstrained;
 pub use work::Work;
 
-use self::{
-    driver::{Connection, Route},
-    jobs::Job,
-    meter::Meter,
-    nodes::Nodes,
-};
+use self::jobs::Job;
 use crate::{model, tls::ClientPem};
 
 /// A protocol to send the work in.
@@ -49,23 +44,35 @@ pub struct Target {
     pub tls: Option<ClientPem>,
 }
 
-/// One measurement. All its numbers but `value_bytes` are at least 1.
-#[derive(Clone, Copy, Debug)]
+impl Target {
+    /// The login as `user:password`.
+    fn credential(&self) -> Option<String> {
+        self.login.as_ref().map(|(user, password)| format!("{user}:{password}"))
+    }
+
+    /// Connections go to the servers in turn.
+    fn server(&self, connection: usize) -> &str {
+        &self.servers[connection % self.servers.len()]
+    }
+}
+
+/// One measurement. Every number except `value_bytes` is at least 1.
 pub struct Plan {
+    pub target: Target,
     pub work: Work,
     pub driver: Driver,
     pub connections: usize,
-    /// On each connection.
+    /// The requests in flight on each connection.
     pub in_flight: usize,
-    /// What it counts depends on the work.
+    /// The SIZE in the description of the work.
     pub size: usize,
     pub keys: usize,
     pub value_bytes: usize,
-    /// gRPC reads are not linearizable. Those in ZooKeeper's protocol never are.
+    /// Whether gRPC reads are local instead of linearizable. Reads in ZooKeeper's protocol always are.
     pub local: bool,
     pub warm_up: Duration,
     pub limit: Limit,
-    /// The nodes are not deleted afterwards.
+    /// Whether to leave the nodes in place afterwards.
     pub keep: bool,
 }
 
@@ -78,54 +85,28 @@ pub enum Error {
     Refused(String),
     #[error("this driver does not support {0}")]
     Unsupported(&'static str),
-    #[error("nothing was answered for {} seconds", meter::PATIENCE.as_secs())]
+    #[error("nothing was answered for {} seconds", meter::STALL_TIMEOUT.as_secs())]
     Stalled,
     #[error("interrupted")]
     Interrupted,
     #[error("{cause}; nodes may be left under {root}")]
-    Untidy { root: String, cause: Box<Error> },
+    CleanUp { root: String, cause: Box<Error> },
 }
 
 type Result<T = ()> = std::result::Result<T, Error>;
 
 /// Makes nodes under a fresh root, measures the work on them, and deletes them. Any error fails the
-/// run. So does `interrupt`, whose second completion also cuts the cleaning up short.
-pub async fn run(
-    target: &Target,
-    plan: Plan,
-    bar: &ProgressBar,
-    interrupt: impl AsyncFnMut(),
-) -> Result<Report> {
-    let (route, meter) = (&Route::new(target, plan), &Meter::new(bar));
+/// run, and so does `interrupt` when it completes. If it completes again, the clean-up stops too.
+pub async fn run(plan: &Plan, bar: &ProgressBar, interrupt: impl AsyncFnMut()) -> Result<Report> {
+    let job = Job::new(plan, bar);
     // Tokio's budget would make this one task yield after every 128 sockets, with thousands ready.
     unconstrained(async {
         match plan.driver {
-            Driver::Zookeeper => run_with::<driver::ZooKeeper>(route, plan, meter, interrupt).await,
-            Driver::Stream => run_with::<driver::Stream>(route, plan, meter, interrupt).await,
-            Driver::Unary => run_with::<driver::Unary>(route, plan, meter, interrupt).await,
-            Driver::Etcd => run_with::<driver::Etcd>(route, plan, meter, interrupt).await,
+            Driver::Zookeeper => job.run::<driver::ZooKeeper>(interrupt).await,
+            Driver::Stream => job.run::<driver::Stream>(interrupt).await,
+            Driver::Unary => job.run::<driver::Unary>(interrupt).await,
+            Driver::Etcd => job.run::<driver::Etcd>(interrupt).await,
         }
     })
     .await
-}
-
-async fn run_with<C: Connection>(
-    route: &Route,
-    plan: Plan,
-    meter: &Meter,
-    mut interrupt: impl AsyncFnMut(),
-) -> Result<Report> {
-    let nodes = &Nodes::new(plan, route);
-    let job = Job { route, plan, nodes, meter };
-    let first = meter.supervise(job.create_root::<C>(), interrupt()).await?;
-    let report = meter.supervise(job.run(first), interrupt()).await;
-    if plan.keep {
-        return report;
-    }
-    match meter.supervise(job.clean_up::<C>(), interrupt()).await {
-        Ok(()) => report,
-        Err(error) => {
-            Err(Error::Untidy { root: nodes.root.clone(), cause: Box::new(report.err().unwrap_or(error)) })
-        }
-    }
 }

@@ -4,22 +4,22 @@ use std::{cell::Cell, fmt::Write};
 
 use bytes::Bytes;
 
-use super::{Plan, Work, driver::Route};
+use super::{Plan, Work};
 use crate::{
     api::login::digest_id,
     model::{Acl, Grant, Identity, Perms},
 };
 
-/// Values are cut in turn from this much noise, so none recurs within a compressor's reach.
+/// Values are successive slices of this many random bytes, so none repeats within a compressor's window.
 const NOISE_BYTES: usize = 256 << 10;
 
-/// A run's tree is `root`, then `trunk`, then the `keys`. New nodes go below the keys.
+/// A run's tree is `root`, then the `ancestors`, then the `keys`. New nodes go below the keys.
 pub struct Nodes {
     pub root: String,
-    /// Each is the only child of the one before.
-    pub trunk: Vec<String>,
+    /// The chain of nodes between the root and the keys, from the top down.
+    pub ancestors: Vec<String>,
     pub keys: Vec<String>,
-    /// That of the keys.
+    /// The ACL of the keys, and of new nodes.
     pub acl: Acl,
     value_bytes: usize,
     noise: Bytes,
@@ -28,18 +28,19 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn new(plan: Plan, route: &Route) -> Nodes {
+    pub fn new(plan: &Plan) -> Nodes {
         let root = format!("/bench-{:08x}", fastrand::u32(..));
         let depth = if plan.work == Work::Deep { plan.size } else { 0 };
-        let trunk: Vec<_> = (1..=depth).map(|levels| root.clone() + &"/level".repeat(levels)).collect();
+        let ancestors: Vec<_> = (1..=depth).map(|levels| root.clone() + &"/level".repeat(levels)).collect();
         let key_count = match plan.work {
             Work::Gap | Work::FanOut | Work::Lock | Work::Sessions => 1,
             Work::List => plan.size,
             Work::Transactions => plan.keys.max(plan.size),
             _ => plan.keys,
         };
-        let keys = (0..key_count).map(|key| format!("{}/key-{key}", trunk.last().unwrap_or(&root))).collect();
-        let acl = match route.credential() {
+        let keys =
+            (0..key_count).map(|key| format!("{}/key-{key}", ancestors.last().unwrap_or(&root))).collect();
+        let acl = match plan.target.credential() {
             Some(credential) if plan.work == Work::Acl => acl_ending_with(credential, plan.size),
             _ => Acl::default(),
         };
@@ -47,7 +48,7 @@ impl Nodes {
         fastrand::fill(&mut noise);
         Nodes {
             root,
-            trunk,
+            ancestors,
             keys,
             acl,
             value_bytes: plan.value_bytes,
@@ -65,7 +66,7 @@ impl Nodes {
         &self.keys[fastrand::usize(..=self.keys.len() - count)..][..count]
     }
 
-    /// Makes `path` one that no node has had.
+    /// Overwrites `path` with a path that this run has not used yet.
     pub fn name_new(&self, path: &mut String) {
         path.clear();
         let number = self.created.replace(self.created.get() + 1);

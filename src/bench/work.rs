@@ -36,7 +36,7 @@ pub enum Work {
 }
 
 impl Work {
-    /// `None` if it has no size.
+    /// `None` if SIZE means nothing for this work.
     pub fn default_size(self) -> Option<usize> {
         match self {
             Work::Writes | Work::Reads | Work::Mixed | Work::CreateDelete | Work::Gap => None,
@@ -49,7 +49,7 @@ impl Work {
         }
     }
 
-    /// Its connections and the requests in flight on each, as far as the work leaves them to choice.
+    /// The number of connections, and of requests in flight on each. Some kinds of work ignore the flags.
     pub fn shape(self, size: usize, connections: Option<usize>, in_flight: Option<usize>) -> (usize, usize) {
         match self {
             Work::Gap => (1, 1),

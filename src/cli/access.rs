@@ -62,13 +62,6 @@ pub(super) enum QuotaCommand {
     Delete { path: Path },
 }
 
-#[derive(clap::Args)]
-pub(super) struct Digest {
-    /// Without a password here, it is read from standard input
-    #[arg(value_name = "USER[:PASSWORD]")]
-    login: String,
-}
-
 /// One grant, or several with commas between, as ZooKeeper's shell takes them.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Grants(Vec<Grant>);
@@ -80,11 +73,11 @@ impl AclCommand {
             AclCommand::Get { path } => {
                 let (acl, stat) = client.get_acl(path).await?;
                 let grants: Vec<_> = acl.grants().iter().map(grant_text).collect();
-                Ok(out.show(|| json!({ "acl": grants, "stat": stat_json(&stat) }), &grants)?)
+                out.show(|| json!({ "acl": grants, "stat": stat_json(&stat) }), &grants)
             }
             AclCommand::Set { path, grants, version } => {
                 let stat = client.set_acl(path, &acl(&grants), version).await?;
-                Ok(out.quietly(|| json!({ "stat": stat_json(&stat) }))?)
+                out.quietly(|| json!({ "stat": stat_json(&stat) }))
             }
         }
     }
@@ -104,29 +97,23 @@ impl QuotaCommand {
                     None => format!("{name} = {used}, with no limit"),
                 };
                 let json = || json!({ "nodes": nodes, "bytes": bytes, "quota": quota });
-                return Ok(
-                    out.show(json, [line("nodes", nodes, quota.nodes), line("bytes", bytes, quota.bytes)])?
-                );
+                return out
+                    .show(json, [line("nodes", nodes, quota.nodes), line("bytes", bytes, quota.bytes)]);
             }
         };
         client.set_quota(path, quota).await?;
-        Ok(out.quietly(|| json!({ "quota": quota }))?)
+        out.quietly(|| json!({ "quota": quota }))
     }
 }
 
-impl Digest {
-    pub fn run(mut self) -> Result {
-        if !self.login.contains(':') {
-            output::hint(format_args!("The password for {}, which will show:", self.login));
-            let password = io::stdin().lines().next().transpose()?.filter(|line| !line.is_empty());
-            self.login = format!(
-                "{}:{}",
-                self.login,
-                password.ok_or_else(|| Failure::bad_input("no password was given"))?
-            );
-        }
-        Ok(writeln!(io::stdout(), "{}", login::digest_id(self.login.as_bytes()))?)
+pub(super) fn digest(mut login: String) -> Result {
+    if !login.contains(':') {
+        output::hint(format_args!("The password for {login}, which will show:"));
+        let password = io::stdin().lines().next().transpose()?.filter(|line| !line.is_empty());
+        let password = password.ok_or_else(|| Failure::bad_input("no password was given"))?;
+        login = format!("{login}:{password}");
     }
+    Ok(writeln!(io::stdout(), "{}", login::digest_id(login.as_bytes()))?)
 }
 
 impl FromStr for Grants {
@@ -141,10 +128,10 @@ impl FromStr for Grants {
                 start = end + 1;
             }
         }
-        let whole = start > text.len();
-        whole
-            .then_some(Grants(grants))
-            .ok_or("a grant is SCHEME:ID:PERMS, as in world:anyone:r or auth::cdrwa")
+        if start <= text.len() {
+            return Err("a grant is SCHEME:ID:PERMS, as in world:anyone:r or auth::cdrwa");
+        }
+        Ok(Grants(grants))
     }
 }
 

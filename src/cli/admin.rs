@@ -26,12 +26,6 @@ pub(super) enum MemberCommand {
     Promote { id: ServerId },
 }
 
-#[derive(clap::Args)]
-pub(super) struct Transfer {
-    /// The next leader. By default, the most advanced follower
-    id: Option<ServerId>,
-}
-
 impl ShowStatus {
     pub async fn run(self, remote: &mut Remote) -> Result {
         if self.watch {
@@ -70,14 +64,12 @@ impl MemberCommand {
     }
 }
 
-impl Transfer {
-    pub async fn run(self, remote: &mut Remote) -> Result {
-        show(remote, &remote.admin()?.transfer_leadership(self.id).await?)
-    }
+pub(super) async fn transfer(remote: &Remote, successor: Option<ServerId>) -> Result {
+    show(remote, &remote.admin()?.transfer_leadership(successor).await?)
 }
 
 fn show(remote: &Remote, status: &Status) -> Result {
-    Ok(remote.out().show(|| status_json(status), status_lines(status))?)
+    remote.out().show(|| status_json(status), status_lines(status))
 }
 
 fn status_lines(status: &Status) -> impl Iterator<Item = String> {

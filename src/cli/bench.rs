@@ -6,12 +6,12 @@ use clap::{ValueEnum, builder::RangedU64ValueParser};
 use serde_json::{Value, json};
 
 use super::{
-    Failure, Manner, Reach, Result, input,
+    ClientFlags, ConnectArgs, Failure, Result, input,
     output::{self, Out},
     signals::Signals,
 };
 use crate::{
-    bench::{self, Driver, Limit, Plan, Report, Work},
+    bench::{self, Driver, Limit, Plan, Report, Target, Work},
     model::Path,
     server,
 };
@@ -58,23 +58,22 @@ pub(super) struct Bench {
 }
 
 impl Bench {
-    pub async fn run(self, reach: &Reach, manner: &Manner) -> Result {
-        let target = reach.bench_target()?;
+    pub async fn run(self, connect: &ConnectArgs, flags: &ClientFlags) -> Result {
+        let target = connect.bench_target()?;
         if self.work.contains(&Work::Deep) && self.size > Some(Path::MAX_DEPTH - 2) {
             return Err(Failure::bad_input(format!("the deepest size is {}", Path::MAX_DEPTH - 2)));
         }
         server::allow_many_files();
-        let (mut signals, mut out) = (Signals::catch()?, Out::new(manner.json));
+        let (mut signals, mut out) = (Signals::catch()?, Out::new(flags.json));
         let mut heading =
             Some(line(["work", "driver", "shape", "per second"], PERCENTILES.map(|(name, _)| name.into())));
         for &work in &self.work {
             for &driver in &self.driver {
-                let (plan, label) =
-                    (self.plan(work, driver, manner.local), format!("{}, {}", name(work), name(driver)));
+                let plan = self.plan(target.clone(), work, driver, flags.local);
+                let label = format!("{}, {}", name(work), name(driver));
                 let bar = output::progress("{prefix}: {msg:13} {wide_bar}").with_prefix(label.clone());
                 let mut caught = None;
-                let report =
-                    bench::run(&target, plan, &bar, async || caught = Some(signals.next().await)).await;
+                let report = bench::run(&plan, &bar, async || caught = Some(signals.next().await)).await;
                 drop(bar);
                 let report = report.map_err(|error| match (error, caught) {
                     (bench::Error::Request(error), _) => error.into(),
@@ -82,24 +81,38 @@ impl Bench {
                     (error, _) => Failure::new(format!("{label}: {error}")),
                 })?;
                 out.show(
-                    || as_json(plan, &report),
-                    heading.take().into_iter().chain([as_line(plan, &report)]),
+                    || as_json(&plan, &report),
+                    heading.take().into_iter().chain([as_line(&plan, &report)]),
                 )?;
             }
         }
         Ok(())
     }
 
-    fn plan(&self, work: Work, driver: Driver, local: bool) -> Plan {
+    fn plan(&self, mut target: Target, work: Work, driver: Driver, local: bool) -> Plan {
+        if work == Work::Acl {
+            target.login.get_or_insert_with(|| ("bench".into(), fastrand::u64(..).to_string()));
+        }
         let size = work.default_size().map_or(1, |default| self.size.unwrap_or(default));
         let (connections, in_flight) = work.shape(size, self.connections, self.in_flight);
         let limit = match work {
             Work::Load => Limit::Count(size as u64),
             _ => self.count.map_or(Limit::Time(self.duration), Limit::Count),
         };
-        let warm_up = if matches!(work, Work::Load | Work::Gap) { Duration::ZERO } else { self.warm_up };
-        let Bench { keys, value_bytes, keep, .. } = *self;
-        Plan { work, driver, connections, in_flight, size, keys, value_bytes, local, warm_up, limit, keep }
+        Plan {
+            target,
+            work,
+            driver,
+            connections,
+            in_flight,
+            size,
+            keys: self.keys,
+            value_bytes: self.value_bytes,
+            local,
+            warm_up: if matches!(work, Work::Load | Work::Gap) { Duration::ZERO } else { self.warm_up },
+            limit,
+            keep: self.keep,
+        }
     }
 }
 
@@ -111,7 +124,7 @@ fn name(value: impl ValueEnum) -> String {
     value.to_possible_value().expect("none is hidden").get_name().into()
 }
 
-fn as_json(plan: Plan, report: &Report) -> Value {
+fn as_json(plan: &Plan, report: &Report) -> Value {
     let latency =
         PERCENTILES.map(|(name, percentile)| (name, report.latency(percentile).as_nanos() as f64 / 1e6));
     json!({
@@ -128,7 +141,7 @@ fn as_json(plan: Plan, report: &Report) -> Value {
     })
 }
 
-fn as_line(plan: Plan, report: &Report) -> String {
+fn as_line(plan: &Plan, report: &Report) -> String {
     let shape = format!("{}x{}", plan.connections, plan.in_flight);
     let decimals = usize::from(report.per_second() < 100.0);
     let rate = format!("{:.decimals$}", report.per_second());

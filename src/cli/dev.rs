@@ -11,10 +11,11 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use tokio::{
     process::{Child, Command},
     sync::mpsc,
-    time::{Instant, interval, sleep, timeout_at},
+    time::{Instant, interval, sleep, timeout},
 };
 
 use super::{Failure, Result, serve::key_and_value, signals::Signals};
@@ -29,7 +30,7 @@ const SUPER_LOGIN: &str = "admin:admin";
 const PEER_PORT_OFFSET: u16 = 700;
 /// Long enough to look at an ensemble that is one server short.
 const RESTART_DELAY: Duration = Duration::from_secs(5);
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
@@ -54,13 +55,9 @@ pub(super) struct Dev {
 enum Server {
     /// It stops when its standard input closes, so it cannot outlive us, however we end.
     Running(Child),
-    Resting {
-        until: Instant,
-    },
+    /// It has ended, and starts again at this time.
+    Down(Instant),
 }
-
-/// A server says that it leads, and is ready.
-type Claim = (u16, Epoch);
 
 impl Dev {
     pub async fn run(self) -> Result {
@@ -75,26 +72,26 @@ impl Dev {
             outcome = self.supervise(&mut servers) => outcome,
             _ = signals.next() => Ok(()),
         };
-        stop(servers).await;
+        join_all(servers.into_values().map(stop)).await;
         outcome?;
         Ok(writeln!(io::stdout(), "Stopped. The data is kept in {}.", self.data_dir.display())?)
     }
 
     async fn supervise(&self, servers: &mut BTreeMap<u16, Server>) -> Result {
-        let (claimant, mut claims) = mpsc::channel(1);
+        let (sender, mut leaders) = mpsc::channel(1);
         for id in self.ids() {
             servers.insert(id, self.start(id)?);
-            tokio::spawn(follow_status(id, self.client_address(id), claimant.clone()));
+            tokio::spawn(follow_status(id, self.client_address(id), sender.clone()));
         }
         let (mut latest, mut poll) = (None, interval(POLL));
         loop {
             tokio::select! {
-                _ = poll.tick() => servers.iter_mut().try_for_each(|(&id, server)| self.tend(id, server))?,
-                Some((id, epoch)) = claims.recv() => {
+                _ = poll.tick() => servers.iter_mut().try_for_each(|(&id, server)| self.check_on(id, server))?,
+                Some((id, epoch)) = leaders.recv() => {
                     if latest < Some(epoch) && let Some(pid) = servers[&id].pid() {
                         writeln!(io::stdout(), "Server {id} (pid {pid}) leads epoch {epoch}.")?;
                         if latest.replace(epoch).is_none() {
-                            self.suggest(pid)?;
+                            self.print_next_steps(pid)?;
                         }
                     }
                 }
@@ -102,11 +99,12 @@ impl Dev {
         }
     }
 
-    /// Starts a server again some time after it was killed. One that failed would only fail again.
-    fn tend(&self, id: u16, server: &mut Server) -> Result {
+    /// Restarts a killed server after a delay. A server that exits with an error would only fail again, so
+    /// that ends the run.
+    fn check_on(&self, id: u16, server: &mut Server) -> Result {
         match server {
-            Server::Resting { until } if *until <= Instant::now() => *server = self.start(id)?,
-            Server::Resting { .. } => {}
+            Server::Down(restart) if *restart <= Instant::now() => *server = self.start(id)?,
+            Server::Down(_) => {}
             Server::Running(child) => match child.try_wait()? {
                 Some(status) if status.code().is_some_and(|code| code != 0) => {
                     return Err(self.failure(id, status));
@@ -114,7 +112,7 @@ impl Dev {
                 Some(status) => {
                     let seconds = RESTART_DELAY.as_secs();
                     writeln!(io::stdout(), "Server {id} ended ({status}), and starts again in {seconds} s.")?;
-                    *server = Server::Resting { until: Instant::now() + RESTART_DELAY };
+                    *server = Server::Down(Instant::now() + RESTART_DELAY);
                 }
                 None => {}
             },
@@ -135,7 +133,7 @@ impl Dev {
         for (key, value) in self.settings(id) {
             command.args(["--set", &format!("{key}={value}")]);
         }
-        // In a group of its own, it hears of Ctrl-C only from us.
+        // In a process group of its own, it does not get the terminal's Ctrl-C. We stop it instead.
         command.env_remove("ZABRA_CONFIG").process_group(0).kill_on_drop(true);
         command
             .stdin(Stdio::piped())
@@ -162,7 +160,7 @@ impl Dev {
         members.chain(ours.map(|(key, value)| (key.into(), value))).chain(self.set.clone())
     }
 
-    fn suggest(&self, leader_pid: u32) -> io::Result<()> {
+    fn print_next_steps(&self, leader_pid: u32) -> io::Result<()> {
         let all = self.ids().map(|id| self.client_address(id).to_string()).collect::<Vec<_>>().join(",");
         let (first, zabra) = (self.client_address(1), env::args().next().unwrap_or_default());
         writeln!(
@@ -210,36 +208,29 @@ impl Server {
     fn pid(&self) -> Option<u32> {
         match self {
             Server::Running(child) => child.id(),
-            Server::Resting { .. } => None,
+            Server::Down(_) => None,
         }
     }
 }
 
-async fn stop(servers: BTreeMap<u16, Server>) {
-    let mut children = Vec::new();
-    for server in servers.into_values() {
-        if let Server::Running(mut child) = server {
-            drop(child.stdin.take());
-            children.push(child);
-        }
-    }
-    let deadline = Instant::now() + STOP_PATIENCE;
-    for mut child in children {
-        if timeout_at(deadline, child.wait()).await.is_err() {
-            let _ = child.kill().await;
-        }
+async fn stop(server: Server) {
+    // Waiting closes its standard input, which tells it to stop.
+    if let Server::Running(mut child) = server
+        && timeout(STOP_TIMEOUT, child.wait()).await.is_err()
+    {
+        let _ = child.kill().await;
     }
 }
 
-/// Reports whenever this server leads, through all its restarts.
-async fn follow_status(id: u16, address: SocketAddr, claims: mpsc::Sender<Claim>) {
+/// Sends the server's id and epoch whenever it is a ready leader. It reconnects after each restart.
+async fn follow_status(id: u16, address: SocketAddr, leaders: mpsc::Sender<(u16, Epoch)>) {
     let follow = async || -> Option<()> {
         let mut admin = AdminClient::connect(format!("http://{address}")).await.ok()?;
         let mut statuses = admin.watch_status(StatusRequest {}).await.ok()?.into_inner();
         loop {
             let status = Status::try_from(statuses.message().await.ok()??).ok()?;
             if status.role == Role::Leading && status.ready {
-                claims.send((id, status.epoch)).await.ok()?;
+                leaders.send((id, status.epoch)).await.ok()?;
             }
         }
     };

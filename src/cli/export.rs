@@ -1,13 +1,12 @@
 //! `zabra export` and `zabra import`.
 //!
-//! An export is JSON lines: a header, then one line for each node, parents first, and last a count,
-//! by which a file that was cut short is known.
+//! An export is JSON lines: a header, then one line for each node, parents first, and last the number
+//! of nodes, which lets an import detect a truncated file.
 
 use std::{
     collections::{HashSet, VecDeque},
     io::{self, BufRead, BufWriter, Write},
     path::PathBuf,
-    time::Duration,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -18,14 +17,14 @@ use serde_json::{Value, json};
 use super::{
     Failure, Remote, Result,
     access::{grant, grant_text},
-    backup::Draft,
+    backup::AtomicFile,
     exit, input,
     output::{self, json_text, with_data},
     signals::Signals,
 };
 use crate::{
     client::{Client, Entry, NewNode, Pending},
-    model::{Acl, Data, Grant, Identity, Lifetime, Path, Perms, Scope},
+    model::{Acl, Grant, Identity, Lifetime, Path, Perms, Scope, Stat},
     state::SYSTEM_NODE,
 };
 
@@ -55,11 +54,11 @@ impl Export {
         let Some(file) = self.file.as_ref().filter(|file| *file != "-") else {
             return self.write(&client, io::stdout(), ProgressBar::hidden()).await.map(drop);
         };
-        let (mut signals, mut draft) = (Signals::catch()?, Draft::new(file)?);
+        let (mut signals, mut temporary) = (Signals::catch()?, AtomicFile::new(file)?);
         let progress = output::progress("{spinner} Exported {human_pos} nodes");
-        let nodes = signals.interrupt(self.write(&client, &mut draft.file, progress)).await?;
-        draft.keep()?;
-        Ok(remote.out().show(|| json!({ "nodes": nodes }), [format!("Exported {nodes} nodes.")])?)
+        let nodes = signals.interrupt(self.write(&client, &mut temporary.file, progress)).await?;
+        temporary.commit()?;
+        remote.out().show(|| json!({ "nodes": nodes }), [format!("Exported {nodes} nodes.")])
     }
 
     async fn write(&self, client: &Client, out: impl Write, progress: ProgressBar) -> Result<u64> {
@@ -68,8 +67,8 @@ impl Export {
         line(json!({ "zabra_export": FORMAT, "path": self.path, "zxid": scan.zxid() }))?;
         let system = Path::new(SYSTEM_NODE)?;
         while let Some(entry) = scan.next().await? {
-            let is_the_ensembles_own = self.path.is_root() && entry.path.is_within(&system);
-            if entry.lifetime != Lifetime::Ephemeral && !is_the_ensembles_own {
+            let is_system = self.path.is_root() && entry.path.is_within(&system);
+            if entry.lifetime != Lifetime::Ephemeral && !is_system {
                 line(self.entry_json(entry)?)?;
                 progress.inc(1);
             }
@@ -124,16 +123,6 @@ struct Line {
     next_sequence: u32,
 }
 
-/// A node to import.
-struct Planned {
-    path: Path,
-    data: Data,
-    acl: Acl,
-    container: bool,
-    ttl: Option<Duration>,
-    next_sequence: u32,
-}
-
 impl Import {
     pub async fn run(self, remote: &mut Remote) -> Result {
         // A fault anywhere in the file is found before anything is written.
@@ -149,11 +138,11 @@ impl Import {
         }
         drop(progress);
         let count = nodes.len();
-        Ok(remote.out().show(|| json!({ "nodes": count }), [format!("Imported {count} nodes.")])?)
+        remote.out().show(|| json!({ "nodes": count }), [format!("Imported {count} nodes.")])
     }
 
-    fn read(&self) -> Result<Vec<Planned>> {
-        let (mut nodes, mut paths, mut count) = (Vec::<Planned>::new(), HashSet::new(), None);
+    fn read(&self) -> Result<Vec<Entry>> {
+        let (mut nodes, mut paths, mut count) = (Vec::new(), HashSet::new(), None);
         for (number, line) in (1..).zip(input::open(&self.file)?.lines()) {
             let line = line.map_err(Failure::file("read", &self.file))?;
             let fault = |cause: String| Failure::bad_input(format!("line {number} of the export: {cause}"));
@@ -168,16 +157,12 @@ impl Import {
                 Err(error) => return Err(fault(error.to_string())),
                 Ok(last) if last["nodes"].is_u64() => count = last["nodes"].as_u64(),
                 Ok(node) => {
-                    let planned = self.plan(node).map_err(|error| fault(error.to_string()))?;
-                    let has_parent =
-                        planned.path.lineage().nth(1).is_some_and(|parent| paths.contains(parent));
-                    if !(has_parent || planned.path == self.path) || !paths.insert(planned.path.clone()) {
-                        return Err(fault(format!(
-                            "{} is repeated, or comes before its parent",
-                            planned.path
-                        )));
+                    let entry = self.parse_entry(node).map_err(|error| fault(error.to_string()))?;
+                    let has_parent = entry.path.lineage().nth(1).is_some_and(|parent| paths.contains(parent));
+                    if !(has_parent || entry.path == self.path) || !paths.insert(entry.path.clone()) {
+                        return Err(fault(format!("{} is repeated, or comes before its parent", entry.path)));
                     }
-                    nodes.push(planned);
+                    nodes.push(entry);
                 }
             }
         }
@@ -191,31 +176,30 @@ impl Import {
         }
     }
 
-    fn plan(&self, line: Value) -> Result<Planned, Box<dyn std::error::Error>> {
+    fn parse_entry(&self, line: Value) -> Result<Entry, Box<dyn std::error::Error>> {
         let Line { name, data, data_base64, acl, container, ttl_ms, next_sequence } =
             serde_json::from_value(line)?;
         let data = data_base64
             .map(|text| BASE64_STANDARD.decode(text))
             .transpose()?
             .or(data.map(String::into_bytes));
-        let grants = acl.map(|texts| texts.iter().map(|text| grant(text)).collect::<Option<Vec<_>>>());
-        Ok(Planned {
-            path: if name.is_empty() { self.path.clone() } else { self.path.join(&name)? },
-            data: data.map(Into::into),
-            acl: grants
-                .map(|grants| grants.ok_or("a grant is not SCHEME:ID:PERMS"))
-                .transpose()?
-                .map(Acl::new)
-                .unwrap_or_default(),
-            container,
-            ttl: ttl_ms.map(Duration::from_millis),
-            next_sequence,
-        })
+        let path = if name.is_empty() { self.path.clone() } else { self.path.join(&name)? };
+        let parse = |text: &String| grant(text).ok_or("a grant is not SCHEME:ID:PERMS");
+        let acl = match acl {
+            Some(texts) => Acl::new(texts.iter().map(parse).collect::<Result<_, _>>()?),
+            None => Acl::default(),
+        };
+        let lifetime = match ttl_ms {
+            _ if container => Lifetime::Container,
+            Some(ms) => Lifetime::Ttl { ms },
+            None => Lifetime::Persistent,
+        };
+        Ok(Entry { path, data: data.map(Into::into), acl, lifetime, next_sequence, stat: Stat::default() })
     }
 }
 
-/// A node's ACL may bar the importer from making its children. So one that has a login first makes
-/// each protected node for itself alone, and gives it its own ACL at the end.
+/// A node's ACL may bar the importer from making its children. So an importer with a login first creates
+/// each protected node with an ACL that admits only that login, and sets the exported ACL at the end.
 struct Importer {
     client: Client,
     has_login: bool,
@@ -223,7 +207,7 @@ struct Importer {
 
 impl Importer {
     /// This comes first and alone, so that nothing is mixed into a subtree that already exists.
-    async fn create_top(&self, top: &Planned) -> Result {
+    async fn create_top(&self, top: &Entry) -> Result {
         match &top.data {
             _ if !top.path.is_root() => drop(self.client.create_with(self.node(top)).await?),
             Some(data) if !data.is_empty() => drop(self.client.set(&top.path, data.clone(), None).await?),
@@ -232,27 +216,23 @@ impl Importer {
         Ok(())
     }
 
-    async fn create_rest(&self, nodes: &[Planned], progress: &ProgressBar) -> Result {
+    async fn create_rest(&self, nodes: &[Entry], progress: &ProgressBar) -> Result {
         let client = &self.client;
-        pipeline(progress.wrap_iter(nodes[1..].iter()).map(|planned| client.create_with(self.node(planned))))
+        pipeline(progress.wrap_iter(nodes[1..].iter()).map(|entry| client.create_with(self.node(entry))))
             .await?;
-        let counted = nodes.iter().filter(|planned| planned.next_sequence > 0);
-        pipeline(counted.map(|planned| client.raise_sequence(&planned.path, planned.next_sequence))).await?;
-        let protected = nodes
-            .iter()
-            .filter(|planned| !planned.acl.is_open() && (self.has_login || planned.path.is_root()));
-        pipeline(protected.map(|planned| client.set_acl(&planned.path, &planned.acl, None))).await
+        let counted = nodes.iter().filter(|entry| entry.next_sequence > 0);
+        pipeline(counted.map(|entry| client.raise_sequence(&entry.path, entry.next_sequence))).await?;
+        let protected =
+            nodes.iter().filter(|entry| !entry.acl.is_open() && (self.has_login || entry.path.is_root()));
+        pipeline(protected.map(|entry| client.set_acl(&entry.path, &entry.acl, None))).await
     }
 
-    fn node(&self, planned: &Planned) -> NewNode {
-        let node = match self.has_login && !planned.acl.is_open() {
-            true => NewNode::new(&planned.path)
-                .acl(&Acl::new(vec![Grant { identity: Identity::Auth, perms: Perms::ALL }])),
-            false => NewNode::new(&planned.path).acl(&planned.acl),
-        };
-        let node = planned.data.clone().into_iter().fold(node, NewNode::data);
-        let node = planned.ttl.into_iter().fold(node, NewNode::ttl);
-        if planned.container { node.lifetime(Lifetime::Container) } else { node }
+    fn node(&self, entry: &Entry) -> NewNode {
+        let node = NewNode::from(entry.clone());
+        if self.has_login && !entry.acl.is_open() {
+            return node.acl(&Acl::new(vec![Grant { identity: Identity::Auth, perms: Perms::ALL }]));
+        }
+        node
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) mod exit {
 #[derive(Debug)]
 pub(super) struct Failure {
     pub code: u8,
-    /// `None` if the code says it all.
+    /// `None` if nothing should be printed.
     pub message: Option<String>,
 }
 
@@ -65,7 +65,7 @@ impl Failure {
         self.code
     }
 
-    /// For `map_err`: says that we cannot do `verb` to this file.
+    /// For `map_err`: makes the message "cannot `verb` `path`: error".
     pub fn file<E: fmt::Display>(verb: &str, path: &Path) -> impl Fn(E) -> Failure {
         move |error| Failure::new(format!("cannot {verb} {}: {error}", path.display()))
     }

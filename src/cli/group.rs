@@ -32,7 +32,7 @@ pub(super) struct Group {
 }
 
 struct Guard {
-    /// It is reaped last, so the group's id cannot pass to another meanwhile.
+    /// It is reaped last, so that the group's id cannot be reused while we may still signal it.
     process: process::Child,
     has_terminal: bool,
 }
@@ -92,7 +92,7 @@ impl Drop for Guard {
     }
 }
 
-/// The guard's whole life.
+/// The guard process's main function.
 pub(super) fn guard() -> Result {
     if getpgrp() != getpid() {
         return Err(Failure::bad_input("only `zabra lock` runs this command"));

@@ -18,30 +18,31 @@ use crate::{
     model::Path,
 };
 
-/// A guard gives up its lock at two thirds of the session's timeout, and nobody else can gain it
-/// before three quarters. The time between SIGTERM and SIGKILL is half of that twelfth.
+/// A `LockGuard` reports its lock lost at two thirds of the session timeout, and nobody else can gain
+/// the lock before three quarters. That leaves a twelfth of the timeout to stop the command. We allow
+/// half of it between SIGTERM and SIGKILL.
 const GRACE_FRACTION: u32 = 24;
 
 #[derive(clap::Args)]
 pub(super) struct Lock {
     /// Names the lock. It is made if it is missing
-    path: Path,
+    pub path: Path,
     #[command(flatten)]
-    hold: Hold,
+    pub hold: Hold,
 }
 
 #[derive(clap::Args)]
 pub(super) struct Elect {
     /// Names the election. It is made if it is missing
-    path: Path,
+    pub path: Path,
     /// What observers see while this candidate leads, such as its address
-    value: String,
+    pub value: String,
     #[command(flatten)]
-    hold: Hold,
+    pub hold: Hold,
 }
 
 #[derive(clap::Args)]
-struct Hold {
+pub(super) struct Hold {
     /// Give up, with exit code 124, if it takes longer than this to win
     #[arg(short, long, value_name = "TIME", value_parser = input::duration)]
     wait: Option<Duration>,
@@ -59,34 +60,19 @@ pub(super) struct Observe {
     watch: bool,
 }
 
-impl Lock {
-    pub async fn run(self, remote: &mut Remote) -> Result {
-        self.hold.run(remote, &self.path, String::new()).await
-    }
-}
-
-impl Elect {
-    pub async fn run(self, remote: &mut Remote) -> Result {
-        self.hold.run(remote, &self.path, self.value).await
-    }
-}
-
 impl Hold {
-    async fn run(self, remote: &mut Remote, path: &Path, value: String) -> Result {
+    pub async fn run(self, remote: &mut Remote, path: &Path, value: String) -> Result {
         let mut signals = Signals::catch()?;
         let client = signals.interrupt(remote.session()).await?;
-        let winning = signals.interrupt(async {
-            let _progress = output::progress("{spinner} Waiting for {msg} ({elapsed})")
-                .with_message(escape(path.as_str().as_bytes(), &[]));
-            let won = timeout(self.wait.unwrap_or(Duration::MAX), client.campaign(path, value)).await;
-            Ok(won.map_err(|_| {
-                Failure::with_code(exit::WAITED_TOO_LONG, format!("gave up waiting for {path}"))
-            })??)
-        });
-        let guard = winning.await?;
+        let progress = output::progress("{spinner} Waiting for {msg} ({elapsed})")
+            .with_message(escape(path.as_str().as_bytes(), &[]));
+        let too_late = |_| Failure::with_code(exit::WAITED_TOO_LONG, format!("gave up waiting for {path}"));
+        let campaign = timeout(self.wait.unwrap_or(Duration::MAX), client.campaign(path, value));
+        let guard = signals.interrupt(async { campaign.await.map_err(too_late) }).await??;
+        drop(progress);
+        let token = guard.fencing_token().0;
         let lost = || Failure::with_code(exit::LOST, format!("the hold on {path} may be lost"));
         let Some((program, arguments)) = self.command.split_first() else {
-            let token = guard.fencing_token().0;
             remote
                 .out()
                 .show(|| json!({ "ticket": guard.ticket(), "fencing_token": token }), [token.to_string()])?;
@@ -96,12 +82,10 @@ impl Hold {
             };
         };
         let mut command = Command::new(program);
-        command.args(arguments).env("ZABRA_FENCING_TOKEN", guard.fencing_token().0.to_string());
+        command.args(arguments).env("ZABRA_FENCING_TOKEN", token.to_string());
         let grace = client.session_timeout().unwrap_or_default() / GRACE_FRACTION;
-        match supervise(command, &guard, grace, &mut signals).await {
-            Some(outcome) => outcome,
-            None => Err(lost().and("the command was stopped")),
-        }
+        let outcome = supervise(command, &guard, grace, &mut signals).await;
+        outcome.unwrap_or_else(|| Err(lost().and("the command was stopped")))
     }
 }
 

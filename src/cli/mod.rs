@@ -24,14 +24,18 @@ mod write;
 
 use std::{
     io::{self, Write},
+    path::PathBuf,
     process::ExitCode,
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use failure::{Failure, Result, exit};
 use output::Out;
-use remote::{Manner, Reach, Remote};
+use remote::{ClientFlags, ConnectArgs, Remote};
+use signals::Signals;
 use tokio::runtime::Runtime;
+
+use crate::model::{Path, ServerId};
 
 /// A coordination service: a replicated tree of small values, for locks, leader election,
 /// membership and configuration.
@@ -41,9 +45,9 @@ struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    reach: Reach,
+    connect: ConnectArgs,
     #[command(flatten)]
-    manner: Manner,
+    flags: ClientFlags,
 }
 
 #[derive(Subcommand)]
@@ -67,7 +71,11 @@ enum Command {
     #[cfg(feature = "bench")]
     Bench(bench::Bench),
     /// Print the id by which ACLs and superDigest name a login
-    Digest(access::Digest),
+    Digest {
+        /// Without a password here, it is read from standard input
+        #[arg(value_name = "USER[:PASSWORD]")]
+        login: String,
+    },
     /// Print a script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true, name = group::GUARD_COMMAND)]
@@ -89,11 +97,14 @@ enum ClientCommand {
     /// List a node's children
     Ls(read::Ls),
     /// Draw a subtree
-    Tree(read::Tree),
+    Tree {
+        #[arg(default_value = "/")]
+        path: Path,
+    },
     /// Print a node's metadata
-    Stat(read::Target),
+    Stat { path: Path },
     /// Exit with 0 if a node exists, and with 3 if not
-    Exists(read::Target),
+    Exists { path: Path },
     /// Make several changes at once: all of them or none
     Multi(multi::Multi),
     /// Print changes as they happen, one to a line
@@ -120,9 +131,15 @@ enum ClientCommand {
     #[command(subcommand)]
     Member(admin::MemberCommand),
     /// Make the leader hand over
-    Transfer(admin::Transfer),
+    Transfer {
+        /// The next leader. By default, the most advanced follower
+        id: Option<ServerId>,
+    },
     /// Save a snapshot of everything, for `zabra restore`
-    Backup(backup::Backup),
+    Backup {
+        /// It is written, or replaced, only once the snapshot is whole and has been checked
+        file: PathBuf,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -130,7 +147,8 @@ pub fn main() -> ExitCode {
     args.run().map_or_else(Failure::report, |()| 0).into()
 }
 
-/// The options of clients may go anywhere on the line, but only clutter the help of other commands.
+/// The client options are global, so that they may go anywhere on the line. This hides them from the help
+/// of the commands that do not use them.
 fn grammar() -> clap::Command {
     let mut grammar = Args::command();
     grammar.build();
@@ -142,13 +160,14 @@ fn grammar() -> clap::Command {
 
 impl Args {
     fn run(self) -> Result {
-        let remote = || Remote::new(&self.reach, self.manner.clone());
+        let remote = || Remote::new(&self.connect, self.flags);
+        let out = Out::new(self.flags.json);
         match self.command {
             Command::Serve(serve) => serve.run(),
             Command::Dev(dev) => runtime()?.block_on(dev.run()),
-            Command::Data(command) => command.run(Out::new(self.manner.json)),
-            Command::Restore(restore) => restore.run(Out::new(self.manner.json)),
-            Command::Recover(recover) => recover.run(Out::new(self.manner.json)),
+            Command::Data(command) => command.run(out),
+            Command::Restore(restore) => restore.run(out),
+            Command::Recover(recover) => recover.run(out),
             Command::Shell => shell::run(remote()?, &runtime()?),
             Command::Client(command) => runtime()?.block_on(async {
                 let mut remote = remote()?;
@@ -158,9 +177,9 @@ impl Args {
             #[cfg(feature = "bench")]
             Command::Bench(bench) => {
                 let one_thread = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-                one_thread.block_on(bench.run(&self.reach, &self.manner))
+                one_thread.block_on(bench.run(&self.connect, &self.flags))
             }
-            Command::Digest(digest) => digest.run(),
+            Command::Digest { login } => access::digest(login),
             Command::Completions { shell } => {
                 // The generator panics if it cannot write.
                 let mut script = Vec::new();
@@ -181,13 +200,13 @@ impl ClientCommand {
             Set(command) => command.run(remote).await,
             Delete(command) => command.run(remote).await,
             Ls(command) => command.run(remote).await,
-            Tree(command) => command.run(remote).await,
-            Stat(target) => target.stat(remote).await,
-            Exists(target) => target.exists(remote).await,
+            Tree { path } => read::tree(remote, path).await,
+            Stat { path } => read::stat(remote, path).await,
+            Exists { path } => read::exists(remote, path).await,
             Multi(command) => command.run(remote).await,
             Watch(command) => command.run(remote).await,
-            Lock(command) => command.run(remote).await,
-            Elect(command) => command.run(remote).await,
+            Lock(lock::Lock { path, hold }) => hold.run(remote, &path, String::new()).await,
+            Elect(lock::Elect { path, value, hold }) => hold.run(remote, &path, value).await,
             Leader(command) => command.run(remote).await,
             Acl(command) => command.run(remote).await,
             Quota(command) => command.run(remote).await,
@@ -195,8 +214,8 @@ impl ClientCommand {
             Import(command) => command.run(remote).await,
             Status(command) => command.run(remote).await,
             Member(command) => command.run(remote).await,
-            Transfer(command) => command.run(remote).await,
-            Backup(command) => command.run(remote).await,
+            Transfer { id } => admin::transfer(remote, id).await,
+            Backup { file } => Signals::catch()?.interrupt(backup::save(remote, &file)).await,
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Failure, Remote, Result, input,
     output::stat_json,
-    write::{Create, Delete, Once, Set},
+    write::{Create, Delete, Idempotency, Set},
 };
 use crate::{
     client::Transaction,
@@ -25,7 +25,7 @@ pub(super) struct Multi {
     #[arg(short, long, conflicts_with = "steps")]
     file: Option<PathBuf>,
     #[command(flatten)]
-    once: Once,
+    idempotency: Idempotency,
 }
 
 #[derive(clap::Parser)]
@@ -52,20 +52,18 @@ impl Multi {
                 text.trim_start_matches('\u{feff}').lines().map(String::from).collect()
             }
         };
-        // Blank lines and comments are not steps, but people count them.
+        // Errors name a step by its line number, which counts blank lines and comments too.
         let (mut transaction, mut numbers) = (Transaction::new(), Vec::new());
         let mut grammar = Step::command();
         for (number, line) in (1..).zip(&lines) {
-            let Some(step) = input::command::<Step>(&mut grammar, line)
-                .map_err(|error| at_step(number, misuse(&error)))?
-            else {
-                continue;
-            };
-            transaction =
-                step.add_to(transaction, remote.in_shell).map_err(|failure| at_step(number, failure))?;
-            numbers.push(number);
+            let parsed = input::command::<Step>(&mut grammar, line);
+            if let Some(step) = parsed.map_err(|error| at_step(number, usage_error(&error)))? {
+                transaction =
+                    step.add_to(transaction, remote.in_shell).map_err(|failure| at_step(number, failure))?;
+                numbers.push(number);
+            }
         }
-        let results = match self.once.writer(remote.client().await?).commit(transaction).await {
+        let results = match self.idempotency.writer(remote.client().await?).commit(transaction).await {
             Err(Error::Step { index, cause }) => {
                 return Err(at_step(numbers[index as usize], (*cause).into()).and("nothing was changed"));
             }
@@ -75,17 +73,17 @@ impl Multi {
             OpResult::Created { path, .. } => Some(path),
             _ => None,
         });
-        Ok(remote.out().show(|| results.iter().map(result_json).collect(), created)?)
+        remote.out().show(|| results.iter().map(result_json).collect(), created)
     }
 }
 
 impl Step {
     fn add_to(self, transaction: Transaction, in_shell: bool) -> Result<Transaction> {
         match self {
-            Step::Create(Create { once, .. })
-            | Step::Set(Set { once, .. })
-            | Step::Delete(Delete { once, .. })
-                if once.request_id.is_some() =>
+            Step::Create(Create { idempotency, .. })
+            | Step::Set(Set { idempotency, .. })
+            | Step::Delete(Delete { idempotency, .. })
+                if idempotency.request_id.is_some() =>
             {
                 Err(Failure::bad_input("--request-id belongs to the whole transaction"))
             }
@@ -104,7 +102,7 @@ impl Step {
 }
 
 /// The first paragraph of clap's message, on one line.
-fn misuse(error: &clap::Error) -> Failure {
+fn usage_error(error: &clap::Error) -> Failure {
     let message = error.to_string();
     let lines = message.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
     Failure::bad_input(lines.map(str::trim).collect::<Vec<_>>().join(" "))

@@ -14,6 +14,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::{Value, json};
 
+use super::Result;
 use crate::model::{SessionId, Stat};
 
 /// Standard output, in the form that was asked for. Each method ends by flushing.
@@ -32,7 +33,7 @@ impl Out {
         &mut self,
         json: impl FnOnce() -> Value,
         lines: impl IntoIterator<Item: AsRef<str>>,
-    ) -> io::Result<()> {
+    ) -> Result {
         if self.json {
             writeln!(self.stdout, "{}", json_text(&json()))?;
         } else {
@@ -40,22 +41,22 @@ impl Out {
                 writeln!(self.stdout, "{}", escape(line.as_ref().as_bytes(), &[]))?;
             }
         }
-        self.stdout.flush()
+        Ok(self.stdout.flush()?)
     }
 
-    /// Prints a result that has no text, since success says it all.
-    pub fn quietly(&mut self, json: impl FnOnce() -> Value) -> io::Result<()> {
+    /// Prints a result as JSON if that was asked for, and otherwise prints nothing.
+    pub fn quietly(&mut self, json: impl FnOnce() -> Value) -> Result {
         self.show(json, None::<&str>)
     }
 
     /// Prints a node's data. If it is `alone`, a pipe or a file gets exactly its bytes.
-    pub fn data(&mut self, data: &[u8], alone: bool) -> io::Result<()> {
+    pub fn data(&mut self, data: &[u8], alone: bool) -> Result {
         if alone && !self.stdout.get_ref().is_terminal() {
             self.stdout.write_all(data)?;
         } else {
             writeln!(self.stdout, "{}", escape(data.strip_suffix(b"\n").unwrap_or(data), &['\n', '\t']))?;
         }
-        self.stdout.flush()
+        Ok(self.stdout.flush()?)
     }
 }
 
@@ -79,7 +80,7 @@ pub(super) fn progress(template: &str) -> ProgressBar {
     bar
 }
 
-/// Text that cannot command a terminal or reorder its line. Characters in `keep` pass as they are.
+/// Escapes control characters, bidirectional overrides and invalid UTF-8, except the characters in `keep`.
 pub(super) fn escape(bytes: &[u8], keep: &[char]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {

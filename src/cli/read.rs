@@ -30,17 +30,6 @@ pub(super) struct Ls {
     recursive: bool,
 }
 
-#[derive(clap::Args)]
-pub(super) struct Tree {
-    #[arg(default_value = "/")]
-    path: Path,
-}
-
-#[derive(clap::Args)]
-pub(super) struct Target {
-    path: Path,
-}
-
 impl Get {
     pub async fn run(self, remote: &mut Remote) -> Result {
         let (nodes, mut out) = (remote.client().await?.get_many(&self.paths).await?, remote.out());
@@ -56,7 +45,7 @@ impl Get {
             let mut lines = Vec::new();
             if self.paths.len() > 1 {
                 lines.push(format!("{path} {}", escape(&node.data, &[])));
-            } else if !remote.manner.json {
+            } else if !remote.flags.json {
                 out.data(&node.data, !self.stat && !remote.in_shell)?;
             }
             lines.extend(self.stat.then(|| stat_lines(&node.stat)).into_iter().flatten());
@@ -76,29 +65,25 @@ impl Ls {
         if self.recursive {
             names = whole_paths(&self.path, &names);
         }
-        Ok(remote.out().show(|| json!(names), &names)?)
+        remote.out().show(|| json!(names), &names)
     }
 }
 
-impl Tree {
-    pub async fn run(self, remote: &mut Remote) -> Result {
-        let names = list(&remote.client().await?, &self.path, true).await?;
-        let lines = [self.path.to_string()].into_iter().chain(branches(&names));
-        Ok(remote.out().show(|| json!(whole_paths(&self.path, &names)), lines)?)
-    }
+pub(super) async fn tree(remote: &mut Remote, path: Path) -> Result {
+    let names = list(&remote.client().await?, &path, true).await?;
+    let lines = [path.to_string()].into_iter().chain(branches(&names));
+    remote.out().show(|| json!(whole_paths(&path, &names)), lines)
 }
 
-impl Target {
-    pub async fn stat(self, remote: &mut Remote) -> Result {
-        let stat = remote.client().await?.stat(&self.path).await?.ok_or(Error::NoNode(self.path))?;
-        Ok(remote.out().show(|| stat_json(&stat), stat_lines(&stat))?)
-    }
+pub(super) async fn stat(remote: &mut Remote, path: Path) -> Result {
+    let stat = remote.client().await?.stat(&path).await?.ok_or(Error::NoNode(path))?;
+    remote.out().show(|| stat_json(&stat), stat_lines(&stat))
+}
 
-    pub async fn exists(self, remote: &mut Remote) -> Result {
-        let exists = remote.client().await?.stat(&self.path).await?.is_some();
-        remote.out().show(|| json!({ "exists": exists }), remote.in_shell.then(|| exists.to_string()))?;
-        if exists { Ok(()) } else { Err(Failure::silent(exit::NO_NODE)) }
-    }
+pub(super) async fn exists(remote: &mut Remote, path: Path) -> Result {
+    let exists = remote.client().await?.stat(&path).await?.is_some();
+    remote.out().show(|| json!({ "exists": exists }), remote.in_shell.then(|| exists.to_string()))?;
+    if exists { Ok(()) } else { Err(Failure::silent(exit::NO_NODE)) }
 }
 
 async fn list(client: &Client, path: &Path, recursive: bool) -> Result<Vec<String>> {

@@ -9,12 +9,13 @@ use crate::{
     tls::ClientPem,
 };
 
-/// How long to try to close a session whose servers have just failed us. It expires in any case.
-const LAST_TRY: Duration = Duration::from_secs(1);
+/// How long to try to close the session after a command found the ensemble unavailable. If that fails,
+/// the session expires by itself.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
-pub(super) struct Reach {
+pub(super) struct ConnectArgs {
     /// The servers to use
     #[arg(
         long,
@@ -47,9 +48,9 @@ pub(super) struct Reach {
     tls_name: Option<String>,
 }
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 #[command(next_help_heading = "Client options")]
-pub(super) struct Manner {
+pub(super) struct ClientFlags {
     /// Print JSON, one value to a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -62,13 +63,13 @@ pub(super) struct Remote {
     options: Options,
     /// Connected at first use.
     client: Option<Client>,
-    pub manner: Manner,
+    pub flags: ClientFlags,
     pub has_login: bool,
     /// The shell keeps one session for all its commands.
     pub in_shell: bool,
 }
 
-impl Reach {
+impl ConnectArgs {
     pub fn options(&self) -> Result<Options> {
         let mut options =
             Options::new(&self.server).patience(self.timeout).session_timeout(self.session_timeout);
@@ -104,9 +105,7 @@ impl Reach {
         };
         let read = |path: &PathBuf| fs::read(path).map_err(Failure::file("read", path));
         let identity = match &self.tls_cert {
-            Some(certificate) => {
-                Some((read(certificate)?, read(self.tls_key.as_ref().unwrap_or(certificate))?))
-            }
+            Some(cert) => Some((read(cert)?, read(self.tls_key.as_ref().unwrap_or(cert))?)),
             None => None,
         };
         Ok(Some(ClientPem { authorities: read(authorities)?, identity, name: self.tls_name.clone() }))
@@ -114,12 +113,12 @@ impl Reach {
 }
 
 impl Remote {
-    pub fn new(reach: &Reach, manner: Manner) -> Result<Remote> {
-        let has_login = reach.login.is_some() || reach.tls_cert.is_some();
-        Ok(Remote { options: reach.options()?, client: None, manner, has_login, in_shell: false })
+    pub fn new(connect: &ConnectArgs, flags: ClientFlags) -> Result<Remote> {
+        let has_login = connect.login.is_some() || connect.tls_cert.is_some();
+        Ok(Remote { options: connect.options()?, client: None, flags, has_login, in_shell: false })
     }
 
-    /// A client, which has no session unless it is the shell's: opening and closing one are two writes.
+    /// A client. Outside the shell it has no session, since opening and closing one costs two writes.
     pub async fn client(&mut self) -> Result<Client> {
         self.connect(self.in_shell).await
     }
@@ -133,7 +132,7 @@ impl Remote {
     }
 
     pub fn out(&self) -> Out {
-        Out::new(self.manner.json)
+        Out::new(self.flags.json)
     }
 
     /// Lets the next command open a new session, if this one is over.
@@ -148,7 +147,7 @@ impl Remote {
     /// Ends the session, if there is one, and with it any lock. `outcome` is the last command's.
     pub async fn close(self, outcome: Result) -> Result {
         if let Some(client) = self.client.filter(|client| client.session().is_some()) {
-            let in_trouble = matches!(
+            let unavailable = matches!(
                 outcome,
                 Err(Failure { code: exit::UNAVAILABLE | exit::OUTCOME_UNKNOWN | exit::LOST, .. })
             );
@@ -156,7 +155,7 @@ impl Remote {
             tokio::select! {
                 _ = client.close() => {}
                 _ = signals.next() => {}
-                () = tokio::time::sleep(LAST_TRY), if in_trouble => {}
+                () = tokio::time::sleep(CLOSE_TIMEOUT), if unavailable => {}
             }
         }
         outcome
@@ -168,6 +167,6 @@ impl Remote {
             None if with_session => self.client.insert(self.options.connect().await?),
             None => self.client.insert(self.options.clone().without_session().connect().await?),
         };
-        Ok(if self.manner.local { client.local() } else { client.clone() })
+        Ok(if self.flags.local { client.local() } else { client.clone() })
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     env,
-    future::pending,
     io::{self, IsTerminal, Write},
     path::PathBuf,
     process, thread,
@@ -94,7 +93,7 @@ impl Serve {
     }
 
     fn start_logging(&self) -> Result {
-        // A misspelt level is a valid filter, which alone would silence everything.
+        // A misspelt level parses as a module name, and would silence everything without the `info` here.
         let filter = EnvFilter::try_new(format!("info,{}", self.log))
             .map_err(|error| Failure::bad_input(format!("--log: {error}")))?;
         let logger = tracing_subscriber::fmt()
@@ -156,13 +155,8 @@ fn check(config: &Config) -> Result {
     }
     peer::check_own_certificate(config).map_err(Failure::bad_input)?;
     let data = node::check(config).map_err(Failure::new)?;
-    let mut out = io::stdout();
-    writeln!(
-        out,
-        "The settings are valid. This is server {}, with its data in {}. {data}",
-        config.id,
-        config.data_dir.display()
-    )?;
+    let (mut out, id, dir) = (io::stdout(), config.id, config.data_dir.display());
+    writeln!(out, "The settings are valid. This is server {id}, with its data in {dir}. {data}")?;
     for (id, member) in config.roster.iter().filter(|_| !config.is_standalone()) {
         writeln!(out, "server.{id}={member}")?;
     }
@@ -173,7 +167,7 @@ fn check(config: &Config) -> Result {
 async fn asked_to_stop(mut signals: Signals, with_stdin: bool) {
     tokio::select! {
         _ = signals.next() => {}
-        () = async { if with_stdin { end_of_stdin().await } else { pending().await } } => {}
+        () = end_of_stdin(), if with_stdin => {}
     }
     tokio::spawn(async move {
         signals.next().await;

@@ -4,6 +4,7 @@ use std::{
     env,
     fs::File,
     io::{self, BufRead, BufReader, IsTerminal},
+    ops::ControlFlow,
     os::fd::AsFd,
     process, thread,
     time::Duration,
@@ -25,12 +26,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::{ClientCommand, Failure, Manner, Remote, Result, exit, input, output::escape, signals::Signals};
+use super::{
+    ClientCommand, ClientFlags, Failure, Remote, Result, exit, input, output::escape, signals::Signals,
+};
 use crate::client::Client;
 
 const HISTORY_FILE: &str = ".zabra_history";
-/// The keyboard is dead while a completion is fetched.
-const COMPLETION_PATIENCE: Duration = Duration::from_secs(1);
+/// Short, because the shell ignores the keyboard while it fetches completions.
+const COMPLETION_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Parser)]
 #[command(name = "", no_binary_name = true, about = None, override_usage = "COMMAND [OPTIONS]")]
@@ -38,7 +41,7 @@ struct Line {
     #[command(subcommand)]
     command: ShellCommand,
     #[command(flatten)]
-    manner: Manner,
+    flags: ClientFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -50,16 +53,13 @@ enum ShellCommand {
     Exit,
 }
 
-/// Whether to read another line.
-enum Flow {
-    Continue,
-    Exit,
-}
-
 pub(super) fn run(mut remote: Remote, runtime: &Runtime) -> Result {
     remote.in_shell = true;
-    let outcome =
-        if io::stdin().is_terminal() { converse(&mut remote, runtime) } else { script(&mut remote, runtime) };
+    let outcome = if io::stdin().is_terminal() {
+        interactive(&mut remote, runtime)
+    } else {
+        script(&mut remote, runtime)
+    };
     runtime.block_on(remote.close(outcome))
 }
 
@@ -76,15 +76,15 @@ fn script(remote: &mut Remote, runtime: &Runtime) -> Result {
                 line = lines.recv() => line.transpose()?,
             };
             let Some(line) = line else { return Ok(()) };
-            if let Flow::Exit = execute(&line, remote).await? {
+            if execute(&line, remote).await?.is_break() {
                 return Ok(());
             }
         }
     })
 }
 
-/// The lines of standard input. Any other reader, such as `-f -` or a command under a lock, then finds
-/// it empty, and so cannot take a piece out of the script.
+/// Takes over standard input, and returns its lines. Any other reader, such as `-f -` or a command under
+/// a lock, then finds it empty, and so cannot consume part of the script.
 fn take_stdin() -> io::Result<mpsc::Receiver<io::Result<String>>> {
     let script = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
     nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
@@ -93,14 +93,14 @@ fn take_stdin() -> io::Result<mpsc::Receiver<io::Result<String>>> {
     Ok(lines)
 }
 
-fn converse(remote: &mut Remote, runtime: &Runtime) -> Result {
+fn interactive(remote: &mut Remote, runtime: &Runtime) -> Result {
     let config = Config::builder()
         .completion_type(CompletionType::List)
         .history_ignore_space(true)
         .auto_add_history(true);
     let mut editor = Editor::with_config(config.build()).map_err(Failure::new)?;
     let history = env::home_dir().unwrap_or_default().join(HISTORY_FILE);
-    // History is a convenience, which a read-only home does without.
+    // The shell works without history, as when the home directory is read-only.
     let _ = editor.load_history(&history);
     // Commands catch signals, and a signal once caught no longer ends the process by itself.
     let mut terminate = runtime.block_on(async { signal(SignalKind::terminate()) })?;
@@ -116,37 +116,37 @@ fn converse(remote: &mut Remote, runtime: &Runtime) -> Result {
         };
         let _ = editor.append_history(&history);
         match runtime.block_on(execute(&line, remote)).map_err(Failure::report) {
-            Ok(Flow::Exit) => return Ok(()),
-            // The session may be over, and the next turn opens another.
+            Ok(ControlFlow::Break(())) => return Ok(()),
+            // The session may be over, in which case the next prompt opens another.
             Err(exit::LOST) => runtime.block_on(remote.close_if_expired()),
-            Ok(Flow::Continue) | Err(_) => {}
+            _ => {}
         }
     }
 }
 
-async fn execute(line: &str, remote: &mut Remote) -> Result<Flow> {
-    let (command, manner) = match input::command(&mut Line::command(), line) {
-        Ok(Some(Line { command: ShellCommand::Client(command), manner })) => (*command, manner),
-        Ok(Some(Line { command: ShellCommand::Exit, .. })) => return Ok(Flow::Exit),
-        Ok(None) => return Ok(Flow::Continue),
+/// Runs one line. `Break` means that the shell should exit.
+async fn execute(line: &str, remote: &mut Remote) -> Result<ControlFlow<()>> {
+    let (command, flags) = match input::command(&mut Line::command(), line) {
+        Ok(Some(Line { command: ShellCommand::Client(command), flags })) => (*command, flags),
+        Ok(Some(Line { command: ShellCommand::Exit, .. })) => return Ok(ControlFlow::Break(())),
+        Ok(None) => return Ok(ControlFlow::Continue(())),
         Err(error) => {
             error.print()?;
-            return if error.use_stderr() {
-                Err(Failure::silent(exit::BAD_INPUT))
-            } else {
-                Ok(Flow::Continue)
-            };
+            if error.use_stderr() {
+                return Err(Failure::silent(exit::BAD_INPUT));
+            }
+            return Ok(ControlFlow::Continue(()));
         }
     };
-    let usual = remote.manner.clone();
-    remote.manner = Manner { json: usual.json || manner.json, local: usual.local || manner.local };
+    let usual = remote.flags;
+    remote.flags = ClientFlags { json: usual.json || flags.json, local: usual.local || flags.local };
     let outcome = match command {
         // These pass signals on to their own command.
         ClientCommand::Lock(_) | ClientCommand::Elect(_) => command.run(remote).await,
         _ => Signals::catch()?.interrupt(command.run(remote)).await,
     };
-    remote.manner = usual;
-    outcome.map(|()| Flow::Continue)
+    remote.flags = usual;
+    outcome.map(ControlFlow::Continue)
 }
 
 /// Completes the names of commands, and paths.
@@ -160,7 +160,7 @@ impl Completions {
         let (parent, start) = typed.rsplit_once('/')?;
         let client = self.client.local();
         let listing = async {
-            timeout(COMPLETION_PATIENCE, client.list(if parent.is_empty() { "/" } else { parent })).await
+            timeout(COMPLETION_TIMEOUT, client.list(if parent.is_empty() { "/" } else { parent })).await
         };
         let names =
             self.runtime.block_on(listing).ok()?.ok()?.into_iter().filter(|name| name.starts_with(start));
@@ -210,7 +210,7 @@ impl Highlighter for Completions {}
 impl Validator for Completions {}
 impl Helper for Completions {}
 
-/// Unlike quotes, backslashes leave a path that can be typed on.
+/// Escapes with backslashes instead of quotes, so that the user can go on typing the path.
 fn with_backslashes(path: &str) -> String {
     path.chars().flat_map(|c| " \\'\"".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }

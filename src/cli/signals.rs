@@ -7,7 +7,8 @@ use tokio::signal::unix::{self, SignalKind};
 
 use super::{Failure, Result};
 
-/// The signals that ask a program to stop. From its making on, they no longer end this process.
+/// The signals that ask a program to stop. Idempotency one of these has been created, they no longer end this
+/// process by themselves.
 pub(super) struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,

@@ -88,6 +88,6 @@ impl Watch {
             Some((data, _)) if !data.is_empty() => format!("{zxid} {kind} {path} {}", escape(data, &[])),
             _ => format!("{zxid} {kind} {path}"),
         };
-        Ok(out.show(json, [line])?)
+        out.show(json, [line])
     }
 }

@@ -41,7 +41,7 @@ pub(super) struct Create {
     #[arg(long, value_name = "GRANT")]
     acl: Vec<Grants>,
     #[command(flatten)]
-    pub once: Once,
+    pub idempotency: Idempotency,
 }
 
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub(super) struct Set {
     #[command(flatten)]
     condition: Condition,
     #[command(flatten)]
-    pub once: Once,
+    pub idempotency: Idempotency,
 }
 
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ pub(super) struct Delete {
     #[command(flatten)]
     condition: Condition,
     #[command(flatten)]
-    pub once: Once,
+    pub idempotency: Idempotency,
 }
 
 #[derive(clap::Args)]
@@ -75,13 +75,13 @@ struct Condition {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Once {
+pub(super) struct Idempotency {
     /// Make this write safe to repeat: with the same id, it takes effect once
     #[arg(long, value_name = "ID")]
     pub request_id: Option<String>,
 }
 
-impl Once {
+impl Idempotency {
     pub fn writer(&self, client: Client) -> Client {
         self.request_id.iter().fold(client, |client, id| client.with_request_id(id))
     }
@@ -92,7 +92,7 @@ impl Create {
         let node = self.node()?;
         let mut signals = (self.ephemeral && !remote.in_shell).then(Signals::catch).transpose()?;
         let client = if self.ephemeral { remote.session().await? } else { remote.client().await? };
-        let created = self.once.writer(client.clone()).create_with(node).await?;
+        let created = self.idempotency.writer(client.clone()).create_with(node).await?;
         remote
             .out()
             .show(|| json!({ "path": created.path, "stat": stat_json(&created.stat) }), [&created.path])?;
@@ -145,9 +145,12 @@ async fn until_deleted(client: &Client, node: &Created) -> Result {
 impl Set {
     pub async fn run(self, remote: &mut Remote) -> Result {
         let data = self.data()?;
-        let stat =
-            self.once.writer(remote.client().await?).set(self.path, data, self.condition.version).await?;
-        Ok(remote.out().quietly(|| json!({ "stat": stat_json(&stat) }))?)
+        let stat = self
+            .idempotency
+            .writer(remote.client().await?)
+            .set(self.path, data, self.condition.version)
+            .await?;
+        remote.out().quietly(|| json!({ "stat": stat_json(&stat) }))
     }
 
     pub fn step(self, transaction: Transaction) -> Result<Transaction> {
@@ -161,12 +164,12 @@ impl Set {
 
 impl Delete {
     pub async fn run(self, remote: &mut Remote) -> Result {
-        let (client, version) = (self.once.writer(remote.client().await?), self.condition.version);
+        let (client, version) = (self.idempotency.writer(remote.client().await?), self.condition.version);
         let nodes = match self.recursive {
             true => client.delete_all(self.path, version).await?,
             false => client.delete(self.path, version).await.map(|()| 1)?,
         };
-        Ok(remote.out().quietly(|| json!({ "deleted": nodes }))?)
+        remote.out().quietly(|| json!({ "deleted": nodes }))
     }
 
     pub fn step(self, transaction: Transaction) -> Transaction {

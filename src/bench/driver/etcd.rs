@@ -4,10 +4,10 @@ use bytes::Bytes;
 use tonic::{Status, client::Grpc, codegen::http::uri::PathAndQuery, transport::Channel};
 
 use super::{
-    Connection, Request, Route,
+    Connection, Request,
     unary::{Calls, channel},
 };
-use crate::bench::{Error, Result, Work, meter::Meter};
+use crate::bench::{Error, Plan, Result, Work, meter::Meter};
 
 const PUT: &str = "/etcdserverpb.KV/Put";
 const RANGE: &str = "/etcdserverpb.KV/Range";
@@ -45,28 +45,28 @@ pub struct Etcd {
 }
 
 impl Connection for Etcd {
-    async fn open(route: &Route, index: usize) -> Result<Etcd> {
-        if route.target.login.is_some() || matches!(route.work, Work::Sessions | Work::Ephemerals) {
+    async fn open(plan: &Plan, index: usize) -> Result<Etcd> {
+        if plan.target.login.is_some() || matches!(plan.work, Work::Sessions | Work::Ephemerals) {
             return Err(Error::Unsupported("logins or sessions"));
         }
-        let channel = channel(route, index)?;
+        let channel = channel(plan, index)?;
         // A linearizable read brings this server up to date.
         call::<_, ()>(channel.clone(), RANGE, one_key("/")).await?;
-        Ok(Etcd { channel, local: route.local, calls: Calls::default() })
+        Ok(Etcd { channel, local: plan.local, calls: Calls::default() })
     }
 
-    fn send(&mut self, lane: usize, request: Request) -> Result {
+    fn send(&mut self, slot: usize, request: Request) -> Result {
         let channel = self.channel.clone();
         match request {
             Request::Get(path) => {
                 self.calls
-                    .start(lane, get(channel, RangeRequest { serializable: self.local, ..one_key(path) }));
+                    .start(slot, get(channel, RangeRequest { serializable: self.local, ..one_key(path) }));
             }
             Request::Set(path, value) | Request::Create { path, data: value, .. } => {
-                self.calls.start(lane, call::<_, ()>(channel, PUT, PutRequest { key: path.into(), value }));
+                self.calls.start(slot, call::<_, ()>(channel, PUT, PutRequest { key: path.into(), value }));
             }
             Request::Delete(path) => {
-                self.calls.start(lane, call::<_, ()>(channel, DELETE_RANGE, one_key(path)))
+                self.calls.start(slot, call::<_, ()>(channel, DELETE_RANGE, one_key(path)))
             }
             Request::SetMany(..) | Request::List(_) => {
                 return Err(Error::Unsupported("transactions or lists"));
@@ -94,7 +94,7 @@ fn one_key(key: &str) -> RangeRequest {
     RangeRequest { key: key.into(), ..RangeRequest::default() }
 }
 
-/// To etcd a missing key is no error.
+/// etcd does not treat a missing key as an error, so this checks the count.
 async fn get(channel: Channel, request: RangeRequest) -> tonic::Result<()> {
     let RangeResponse { count } = call(channel, RANGE, request).await?;
     if count == 1 { Ok(()) } else { Err(Status::not_found("a key is missing")) }

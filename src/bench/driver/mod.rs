@@ -13,41 +13,14 @@ pub use stream::Stream;
 pub use unary::Unary;
 pub use zookeeper::ZooKeeper;
 
-use super::{Error, Plan, Result, Target, Work, meter::Meter};
+use super::{Error, Plan, Result, meter::Meter};
 use crate::model::Acl;
 
 /// The most that ZooKeeper and zabra grant by default.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(40);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where and how a run's connections are made.
-pub struct Route {
-    pub target: Target,
-    work: Work,
-    local: bool,
-}
-
-impl Route {
-    pub fn new(target: &Target, plan: Plan) -> Route {
-        let mut target = target.clone();
-        if plan.work == Work::Acl {
-            target.login.get_or_insert_with(|| ("bench".into(), fastrand::u64(..).to_string()));
-        }
-        Route { target, work: plan.work, local: plan.local }
-    }
-
-    /// `user:password`.
-    pub fn credential(&self) -> Option<String> {
-        self.target.login.as_ref().map(|(user, password)| format!("{user}:{password}"))
-    }
-
-    /// Connections go to the servers in turn.
-    fn server(&self, connection: usize) -> &str {
-        &self.target.servers[connection % self.target.servers.len()]
-    }
-}
-
-/// What can be in flight beside other requests.
+/// A request that can be pipelined with others.
 pub enum Request<'a> {
     Get(&'a str),
     Set(&'a str, Bytes),
@@ -58,25 +31,25 @@ pub enum Request<'a> {
         ephemeral: bool,
     },
     Delete(&'a str),
-    /// In one transaction.
+    /// Sets all these paths in one transaction.
     SetMany(&'a [String], Bytes),
     List(&'a str),
 }
 
 /// One connection, with a session if the protocol or the work needs one.
 pub trait Connection: Sized {
-    /// Opens the run's `index`th connection. Even its local reads see all that was written before.
-    async fn open(route: &Route, index: usize) -> Result<Self>;
+    /// Opens the run's `index`th connection. Its reads, even local ones, see every earlier write.
+    async fn open(plan: &Plan, index: usize) -> Result<Self>;
 
     /// Forgets what is in flight, and goes on with the server of the `index`th connection.
-    async fn reconnect(&mut self, route: &Route, index: usize) -> Result {
-        Self::open(route, index).await.map(|connection| *self = connection)
+    async fn reconnect(&mut self, plan: &Plan, index: usize) -> Result {
+        Self::open(plan, index).await.map(|connection| *self = connection)
     }
 
-    /// Queues a request in a lane that has none.
-    fn send(&mut self, lane: usize, request: Request) -> Result;
+    /// Queues a request in a free slot.
+    fn send(&mut self, slot: usize, request: Request) -> Result;
 
-    /// Sends what is queued, and waits for at least one answer. Adds the answered lanes to `free`,
+    /// Sends what is queued, and waits for at least one answer. Adds the answered slots to `free`,
     /// which is empty. A request that failed is an error.
     async fn receive(&mut self, free: &mut Vec<usize>) -> Result;
 
@@ -86,7 +59,7 @@ pub trait Connection: Sized {
         self.receive(&mut Vec::new()).await
     }
 
-    /// Sets the connection's one watch, which lasts.
+    /// Sets a persistent watch. A connection has at most one.
     async fn watch(&mut self, _path: &str, _recursive: bool) -> Result {
         Err(Error::Unsupported("watches"))
     }

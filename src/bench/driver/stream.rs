@@ -4,44 +4,44 @@ use std::collections::VecDeque;
 
 use futures_util::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 
-use super::{Connection, Request, Route, SESSION_TIMEOUT};
+use super::{Connection, Request, SESSION_TIMEOUT};
 use crate::{
-    bench::{Result, Work, meter::Meter},
+    bench::{Plan, Result, Work, meter::Meter},
     client::{self, Client, NewNode, Options, Transaction, Watch, WatchOptions},
     model::Scope,
 };
 
 pub struct Stream {
     client: Client,
-    /// Each with its lane, in the order in which they are answered.
+    /// The calls in flight, each with its slot. They are answered in this order.
     calls: VecDeque<(usize, LocalBoxFuture<'static, client::Result<()>>)>,
     watch: Option<Watch>,
 }
 
 impl Connection for Stream {
-    async fn open(route: &Route, index: usize) -> Result<Stream> {
-        let mut options = match route.work {
-            Work::Gap => Options::new(&route.target.servers.join(",")),
-            _ => Options::new(route.server(index)),
+    async fn open(plan: &Plan, index: usize) -> Result<Stream> {
+        let mut options = match plan.work {
+            Work::Gap => Options::new(&plan.target.servers.join(",")),
+            _ => Options::new(plan.target.server(index)),
         };
-        if let Some((user, password)) = &route.target.login {
+        if let Some((user, password)) = &plan.target.login {
             options = options.login(user, password);
         }
-        if let Some(tls) = &route.target.tls {
+        if let Some(tls) = &plan.target.tls {
             options = options.tls(tls.for_grpc());
         }
         let client = options.session_timeout(SESSION_TIMEOUT).connect().await?;
-        let client = if route.local { client.local() } else { client };
+        let client = if plan.local { client.local() } else { client };
         Ok(Stream { client, calls: VecDeque::new(), watch: None })
     }
 
     /// The client fails over by itself, and that is what is measured.
-    async fn reconnect(&mut self, _: &Route, _: usize) -> Result {
+    async fn reconnect(&mut self, _: &Plan, _: usize) -> Result {
         self.calls.clear();
         Ok(())
     }
 
-    fn send(&mut self, lane: usize, request: Request) -> Result {
+    fn send(&mut self, slot: usize, request: Request) -> Result {
         let client = &self.client;
         let call = match request {
             Request::Get(path) => client.get(path).map_ok(drop).boxed_local(),
@@ -60,16 +60,16 @@ impl Connection for Stream {
                 async move { client.list(path).await.map(drop) }.boxed_local()
             }
         };
-        self.calls.push_back((lane, call));
+        self.calls.push_back((slot, call));
         Ok(())
     }
 
     async fn receive(&mut self, free: &mut Vec<usize>) -> Result {
-        while let Some((lane, call)) = self.calls.front_mut() {
+        while let Some((slot, call)) = self.calls.front_mut() {
             let answer = if free.is_empty() { Some(call.await) } else { call.now_or_never() };
             let Some(answer) = answer else { break };
             answer?;
-            free.push(*lane);
+            free.push(*slot);
             self.calls.pop_front();
         }
         Ok(())

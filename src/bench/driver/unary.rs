@@ -12,9 +12,9 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::{CONNECT_TIMEOUT, Connection, Request, Route, SESSION_TIMEOUT};
+use super::{CONNECT_TIMEOUT, Connection, Request, SESSION_TIMEOUT};
 use crate::{
-    bench::{Error, Result, Work, meter::Meter},
+    bench::{Error, Plan, Result, Work, meter::Meter},
     model,
     proto::{
         acl_or_open_to_wire, error_from_status,
@@ -30,43 +30,45 @@ pub struct Unary {
     calls: Calls,
     /// The session's token, or empty if the work needs no session.
     session: String,
-    /// Dropping it stops the task.
-    keeping_alive: JoinSet<()>,
+    /// The task that keeps the session alive. Dropping this stops it.
+    keep_alive: JoinSet<()>,
     watch: Option<Streaming<wire::WatchResponse>>,
 }
 
 impl Connection for Unary {
-    async fn open(route: &Route, index: usize) -> Result<Unary> {
-        let header =
-            route.credential().map(|credential| format!("Basic {}", BASE64_STANDARD.encode(credential)));
+    async fn open(plan: &Plan, index: usize) -> Result<Unary> {
+        let header = plan
+            .target
+            .credential()
+            .map(|credential| format!("Basic {}", BASE64_STANDARD.encode(credential)));
         let login = Login(header.map(|header| header.try_into().expect("base64 is ASCII")));
         let mut unary = Unary {
-            transport: InterceptedService::new(channel(route, index)?, login),
-            local: route.local,
+            transport: InterceptedService::new(channel(plan, index)?, login),
+            local: plan.local,
             calls: Calls::default(),
             session: String::new(),
-            keeping_alive: JoinSet::new(),
+            keep_alive: JoinSet::new(),
             watch: None,
         };
-        match route.work {
+        match plan.work {
             Work::Lock | Work::Sessions | Work::Ephemerals => unary.open_session().await?,
             _ => _ = unary.tree().sync(wire::SyncRequest {}).await?,
         }
         Ok(unary)
     }
 
-    fn send(&mut self, lane: usize, request: Request) -> Result {
+    fn send(&mut self, slot: usize, request: Request) -> Result {
         let (mut tree, local) = (self.tree(), self.local);
         let set =
             |path: &str, data| wire::SetRequest { path: path.into(), data: Some(data), ..Default::default() };
         match request {
             Request::Get(path) => {
                 let request = wire::GetRequest { path: path.into(), local };
-                self.calls.start(lane, async move { tree.get(request).await });
+                self.calls.start(slot, async move { tree.get(request).await });
             }
             Request::Set(path, data) => {
                 let request = set(path, data);
-                self.calls.start(lane, async move { tree.set(request).await });
+                self.calls.start(slot, async move { tree.set(request).await });
             }
             Request::Create { path, data, acl, ephemeral } => {
                 let (path, data, acl) = (path.into(), Some(data), acl_or_open_to_wire(acl));
@@ -75,22 +77,22 @@ impl Connection for Unary {
                     request.set_lifetime(wire::Lifetime::Ephemeral);
                     request.session = self.session.clone();
                 }
-                self.calls.start(lane, async move { tree.create(request).await });
+                self.calls.start(slot, async move { tree.create(request).await });
             }
             Request::Delete(path) => {
                 let request = wire::DeleteRequest { path: path.into(), ..Default::default() };
-                self.calls.start(lane, async move { tree.delete(request).await });
+                self.calls.start(slot, async move { tree.delete(request).await });
             }
             Request::SetMany(paths, data) => {
                 let step =
                     |path: &String| wire::Step { kind: Some(wire::step::Kind::Set(set(path, data.clone()))) };
                 let request =
                     wire::MultiRequest { steps: paths.iter().map(step).collect(), ..Default::default() };
-                self.calls.start(lane, async move { tree.multi(request).await });
+                self.calls.start(slot, async move { tree.multi(request).await });
             }
             Request::List(path) => {
                 let request = wire::ListRequest { path: path.into(), local, ..Default::default() };
-                self.calls.start(lane, list_every_page(tree, request));
+                self.calls.start(slot, list_every_page(tree, request));
             }
         }
         Ok(())
@@ -147,7 +149,7 @@ impl Unary {
             sessions.open(wire::OpenRequest { timeout_ms: SESSION_TIMEOUT.as_millis() as u32 }).await?;
         let wire::OpenResponse { session, timeout_ms, .. } = opened.into_inner();
         self.session = session.clone();
-        self.keeping_alive.spawn(async move {
+        self.keep_alive.spawn(async move {
             loop {
                 tokio::time::sleep(std::time::Duration::from_millis(timeout_ms.into()) / 4).await;
                 // If the session ends, the next call that needs it says so.
@@ -193,23 +195,23 @@ impl Interceptor for Login {
 pub struct Calls(FuturesUnordered<LocalBoxFuture<'static, tonic::Result<usize>>>);
 
 impl Calls {
-    pub fn start<T>(&mut self, lane: usize, call: impl Future<Output = tonic::Result<T>> + 'static) {
-        self.0.push(async move { call.await.map(|_| lane) }.boxed_local());
+    pub fn start<T>(&mut self, slot: usize, call: impl Future<Output = tonic::Result<T>> + 'static) {
+        self.0.push(async move { call.await.map(|_| slot) }.boxed_local());
     }
 
     pub async fn receive(&mut self, free: &mut Vec<usize>) -> Result {
         let mut next = self.0.next().await;
-        while let Some(lane) = next {
-            free.push(lane?);
+        while let Some(slot) = next {
+            free.push(slot?);
             next = self.0.next().now_or_never().flatten();
         }
         Ok(())
     }
 }
 
-/// It connects at its first call.
-pub fn channel(route: &Route, index: usize) -> Result<Channel> {
-    let (server, tls) = (route.server(index), &route.target.tls);
+/// A channel for the `index`th connection, which connects at its first call.
+pub fn channel(plan: &Plan, index: usize) -> Result<Channel> {
+    let (server, tls) = (plan.target.server(index), &plan.target.tls);
     let endpoint = match tls {
         Some(tls) => Endpoint::from_shared(format!("https://{server}"))
             .and_then(|plain| plain.tls_config(tls.for_grpc())),

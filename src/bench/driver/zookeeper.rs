@@ -1,6 +1,7 @@
 //! ZooKeeper's protocol, with no allocation for a request and one system call for a batch.
 //!
-//! Servers echo a request's xid, so it carries the lane and the opcode, and nothing is remembered.
+//! Servers echo a request's xid. We put the slot and the opcode in it, and so need no table of
+//! pending requests.
 
 use std::{
     fmt,
@@ -17,10 +18,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{CONNECT_TIMEOUT, Connection, Request, Route, SESSION_TIMEOUT};
+use super::{CONNECT_TIMEOUT, Connection, Request, SESSION_TIMEOUT};
 use crate::{
     api::zookeeper::codes::{Code, EVENT_XID, Opcode},
-    bench::{Error, Result, meter::Meter},
+    bench::{Error, Plan, Result, meter::Meter},
     jute::{self, Malformed, Reader, Writer},
     model::{self, Acl, Zxid},
     tls::ClientPem,
@@ -32,7 +33,7 @@ const OPCODE_BITS: u32 = 8;
 const ANY_VERSION: i32 = -1;
 const EPHEMERAL: i32 = 1;
 const EPHEMERAL_SEQUENTIAL: i32 = 3;
-/// In a transaction, the type of the end of the list, and of every result if one step failed.
+/// The opcode that ends a transaction's list of steps. If a step fails, every result has it too.
 const NO_STEP: i32 = -1;
 const MAX_REPLY_BYTES: usize = 1 << 30;
 const READ_BYTES: usize = 16 << 10;
@@ -54,7 +55,7 @@ trait Socket: AsyncRead + AsyncWrite + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Socket for S {}
 
-/// All zeros asks for a new one.
+/// The default, all zeros, asks the server for a new session.
 #[derive(Clone, Copy, Default)]
 struct Session {
     id: i64,
@@ -70,32 +71,32 @@ struct Reply<'a> {
 }
 
 impl Connection for ZooKeeper {
-    async fn open(route: &Route, index: usize) -> Result<ZooKeeper> {
-        ZooKeeper::attach(route, index, Session::default()).await
+    async fn open(plan: &Plan, index: usize) -> Result<ZooKeeper> {
+        ZooKeeper::attach(plan, index, Session::default()).await
     }
 
-    async fn reconnect(&mut self, route: &Route, index: usize) -> Result {
-        ZooKeeper::attach(route, index, self.session).await.map(|connection| *self = connection)
+    async fn reconnect(&mut self, plan: &Plan, index: usize) -> Result {
+        ZooKeeper::attach(plan, index, self.session).await.map(|connection| *self = connection)
     }
 
-    fn send(&mut self, lane: usize, request: Request) -> Result {
+    fn send(&mut self, slot: usize, request: Request) -> Result {
         match request {
-            Request::Get(path) => self.queue(lane, Opcode::GetData, |body| body.string(path).bool(false)),
-            Request::Set(path, data) => self.queue(lane, Opcode::SetData, |body| set(body, path, &data)),
-            Request::Create { path, data, acl, ephemeral } => self.queue(lane, Opcode::Create, |body| {
+            Request::Get(path) => self.queue(slot, Opcode::GetData, |body| body.string(path).bool(false)),
+            Request::Set(path, data) => self.queue(slot, Opcode::SetData, |body| set(body, path, &data)),
+            Request::Create { path, data, acl, ephemeral } => self.queue(slot, Opcode::Create, |body| {
                 body.string(path).buffer(Some(&data)).acl(acl).int(if ephemeral { EPHEMERAL } else { 0 })
             }),
             Request::Delete(path) => {
-                self.queue(lane, Opcode::Delete, |body| body.string(path).int(ANY_VERSION))
+                self.queue(slot, Opcode::Delete, |body| body.string(path).int(ANY_VERSION))
             }
-            Request::SetMany(paths, data) => self.queue(lane, Opcode::Multi, |body| {
+            Request::SetMany(paths, data) => self.queue(slot, Opcode::Multi, |body| {
                 for path in paths {
                     set(body.int(Opcode::SetData as i32).bool(false).int(-1), path, &data);
                 }
                 body.int(NO_STEP).bool(true).int(-1)
             }),
             Request::List(path) => {
-                self.queue(lane, Opcode::GetChildren, |body| body.string(path).bool(false))
+                self.queue(slot, Opcode::GetChildren, |body| body.string(path).bool(false))
             }
         }
         Ok(())
@@ -176,22 +177,22 @@ impl Connection for ZooKeeper {
 }
 
 impl ZooKeeper {
-    async fn attach(route: &Route, index: usize, mut session: Session) -> Result<ZooKeeper> {
-        let server = route.server(index);
-        let greeting = timeout(CONNECT_TIMEOUT, greet(server, route.target.tls.as_ref(), session))
+    async fn attach(plan: &Plan, index: usize, mut session: Session) -> Result<ZooKeeper> {
+        let server = plan.target.server(index);
+        let response = timeout(CONNECT_TIMEOUT, handshake(server, plan.target.tls.as_ref(), session))
             .await
             .map_err(io::Error::from);
-        let (socket, greeting) =
-            greeting.flatten().map_err(|error| lost(format_args!("{server}: {error}")))?;
-        let mut greeting = Reader(&greeting);
-        let (_version, timeout_ms) = (greeting.int()?, greeting.int()?);
+        let (socket, response) =
+            response.flatten().map_err(|error| lost(format_args!("{server}: {error}")))?;
+        let mut response = Reader(&response);
+        let (_version, timeout_ms) = (response.int()?, response.int()?);
         if timeout_ms <= 0 {
             return Err(model::Error::SessionExpired.into());
         }
-        (session.timeout, session.id) = (Duration::from_millis(timeout_ms as u64), greeting.long()?);
-        session.password = greeting.buffer()?.and_then(|bytes| bytes.try_into().ok()).ok_or(Malformed)?;
+        (session.timeout, session.id) = (Duration::from_millis(timeout_ms as u64), response.long()?);
+        session.password = response.buffer()?.and_then(|bytes| bytes.try_into().ok()).ok_or(Malformed)?;
         let mut output = Writer::default();
-        if let Some(credential) = route.credential() {
+        if let Some(credential) = plan.target.credential() {
             output.frame(|frame| {
                 frame.int(AUTH_XID).int(Opcode::Auth as i32).int(0).string("digest").string(&credential)
             });
@@ -207,13 +208,13 @@ impl ZooKeeper {
         })
     }
 
-    fn queue(&mut self, lane: usize, opcode: Opcode, body: impl FnOnce(&mut Writer) -> &mut Writer) {
-        let xid = (lane as i32) << OPCODE_BITS | opcode as i32;
+    fn queue(&mut self, slot: usize, opcode: Opcode, body: impl FnOnce(&mut Writer) -> &mut Writer) {
+        let xid = (slot as i32) << OPCODE_BITS | opcode as i32;
         self.output.frame(|frame| body(frame.int(xid).int(opcode as i32)));
     }
 
-    /// Writes what is queued, until more has been read. It reads even while it cannot write, since a
-    /// server stops reading from a client that does not.
+    /// Writes what is queued, and returns once more input has arrived. It reads even while writing is
+    /// blocked, because a server stops reading from a client that leaves its replies unread.
     async fn exchange(&mut self) -> Result {
         self.input.drain(..std::mem::take(&mut self.taken));
         self.input.reserve(READ_BYTES);
@@ -250,7 +251,7 @@ impl ZooKeeper {
         Ok(None)
     }
 
-    /// Waits for the next reply, and gives what `read` makes of it.
+    /// Waits for the next reply, and decodes it with `read`.
     async fn reply<T>(&mut self, read: impl FnOnce(Reply) -> Result<T>) -> Result<T> {
         loop {
             match self.take_reply()? {
@@ -260,7 +261,7 @@ impl ZooKeeper {
         }
     }
 
-    /// Gives those that have children, and so are still there.
+    /// Tries to delete each path. Returns those that remain because they have children.
     async fn delete_leaves<'a>(&mut self, paths: &'a [String]) -> Result<Vec<&'a str>> {
         paths.iter().try_for_each(|path| self.send(0, Request::Delete(path)))?;
         let has_children =
@@ -274,7 +275,7 @@ impl ZooKeeper {
         Ok(parents)
     }
 
-    /// Their whole paths.
+    /// The full paths of a node's children.
     async fn children(&mut self, path: &str) -> Result<Vec<String>> {
         self.send(0, Request::List(path))?;
         self.reply(|reply| Ok(reply.success()?.list(|names| Ok(format!("{path}/{}", names.string()?)))?))
@@ -300,8 +301,8 @@ impl<'a> Reply<'a> {
     }
 }
 
-/// Connects, and gives the body of the server's answer.
-async fn greet(
+/// Connects and sends the connect request. Returns the socket and the body of the response.
+async fn handshake(
     server: &str,
     tls: Option<&ClientPem>,
     session: Session,

@@ -82,7 +82,7 @@ impl Restore {
             format!("Restored {nodes} nodes, as of {taken_at}, in {}.", config.data_dir.display()),
             format!("Do the same on each member, then start them. New zxids will be above epoch {epoch}."),
         ];
-        Ok(out.show(|| json!({ "zxid": taken_at, "nodes": nodes, "epoch": epoch }), lines)?)
+        out.show(|| json!({ "zxid": taken_at, "nodes": nodes, "epoch": epoch }), lines)
     }
 }
 
@@ -148,7 +148,7 @@ impl Recover {
             format!("Recovered {nodes} nodes, as of {last}. The old files are in {aside}."),
             "Empty the other members' zabra directories. Then start this server first, and the others after it.".into(),
         ];
-        Ok(out.show(|| json!({ "zxid": last, "nodes": nodes, "epoch": epoch, "old_files": aside }), lines)?)
+        out.show(|| json!({ "zxid": last, "nodes": nodes, "epoch": epoch, "old_files": aside }), lines)
     }
 }
 
