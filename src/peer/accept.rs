@@ -22,7 +22,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
-    Context, Event, FRAME_BYTES, Failure, KEEPALIVE, LinkChange, MESSAGE_BYTES, PATIENCE, Source,
+    Context, Event, FRAME_BYTES, Failure, KEEPALIVE, LinkChange, MESSAGE_BYTES, Source, TIMEOUT,
     WINDOW_BYTES,
     handshake::{self, Socket},
     proto::{
@@ -61,7 +61,7 @@ pub(super) async fn run(listener: TcpListener, context: Arc<Context>) {
                     from: from.ip(),
                     claimed: None,
                     hosts: Hosts::default(),
-                    proved: Arc::default(),
+                    admitted: Arc::default(),
                 };
                 connections.spawn(async move {
                     if let Err(failure) = callee.serve(socket).await {
@@ -83,26 +83,27 @@ struct Callee {
     context: Arc<Context>,
     log_limit: Arc<Mutex<LogLimit<Caller>>>,
     from: IpAddr,
-    /// The id in the caller's opening, which is good only for the log.
+    /// The id in the caller's opening, which is unverified and used only in log output.
     claimed: Option<ServerId>,
-    /// Those in the caller's certificate.
+    /// The hosts in the caller's certificate.
     hosts: Hosts,
-    proved: Arc<Notify>,
+    /// Notified when the caller's `Hello` is accepted, which ends the handshake's timeout.
+    admitted: Arc<Notify>,
 }
 
 type Caller = (IpAddr, Option<ServerId>);
 
 impl Callee {
     async fn serve(mut self, mut socket: TcpStream) -> Result<(), Failure> {
-        let proved = self.proved.clone();
+        let admitted = self.admitted.clone();
         let served = async {
             handshake::open(&mut socket, &self.context).await?;
             let socket = self.secure(socket).await.inspect_err(|refusal| self.log(refusal))?;
-            self.speak_grpc(socket).await
+            self.serve_grpc(socket).await
         };
         tokio::select! {
             ended = served => ended,
-            Err(_) = timeout(PATIENCE, proved.notified()) => Err("it did not prove itself in time".into()),
+            Err(_) = timeout(TIMEOUT, admitted.notified()) => Err("it did not prove itself in time".into()),
         }
     }
 
@@ -125,7 +126,7 @@ impl Callee {
         }
     }
 
-    async fn speak_grpc(&self, socket: Box<dyn Socket>) -> Result<(), Failure> {
+    async fn serve_grpc(&self, socket: Box<dyn Socket>) -> Result<(), Failure> {
         let service = PeerServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES);
         http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -134,7 +135,7 @@ impl Callee {
             .max_frame_size(FRAME_BYTES)
             .max_concurrent_streams(1)
             .keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(PATIENCE)
+            .keep_alive_timeout(TIMEOUT)
             .serve_connection(TokioIo::new(socket), TowerToHyperService::new(service))
             .await?;
         Ok(())
@@ -150,8 +151,8 @@ impl Callee {
         if lane == Lane::Snapshot {
             return transfer::receive(peer, incoming, context).await;
         }
-        context.addresses.set(peer, Source::Greeting, hello.address);
-        (context.report)(Event::Link(peer, LinkChange::Greeted));
+        context.addresses.set(peer, Source::Hello, hello.address);
+        (context.report)(Event::Link(peer, LinkChange::InboundOpened));
         let tell_members = context.addresses.follow_log(|logged| {
             let addresses = logged.iter().map(|(id, address)| (id.0, address.clone())).collect();
             send(Frame { stream: 0, body: Some(Body::Members(Members { addresses })) });
@@ -160,7 +161,7 @@ impl Callee {
             ended = relay(peer, incoming, context) => ended,
             () = tell_members, if lane == Lane::Control => Ok(()),
         };
-        (context.report)(Event::Link(peer, LinkChange::HungUp));
+        (context.report)(Event::Link(peer, LinkChange::InboundClosed));
         ended
     }
 }
@@ -189,7 +190,7 @@ impl Peer for Callee {
             self.log(&refusal);
             return Err(Status::permission_denied(refusal.to_string()));
         }
-        self.proved.notify_one();
+        self.admitted.notify_one();
         let (replies, outgoing) = mpsc::unbounded_channel();
         let callee = self.clone();
         tokio::spawn(async move {

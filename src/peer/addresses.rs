@@ -1,4 +1,5 @@
-//! Where peers might be found, and which hosts their certificates must name. No address gives a vote.
+//! Where peers might be found, and which hosts their certificates must name.
+//! Only the membership says who votes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,7 @@ use crate::model::{Roster, ServerId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     /// The server itself, when it last dialled us.
-    Greeting,
+    Hello,
     /// A member file or an address server.
     Lookup,
     /// The membership in the log.
@@ -43,16 +44,16 @@ impl AddressBook {
         });
     }
 
-    /// Those worth dialling. A lookup or another server's log introduces none.
+    /// The servers to dial. One that is known only from a lookup or another server's log is left out.
     pub fn servers(&self) -> BTreeSet<ServerId> {
-        let introduces = |source| matches!(source, Source::Greeting | Source::Log | Source::Config);
+        let introduces = |source| matches!(source, Source::Hello | Source::Log | Source::Config);
         self.0.borrow().keys().filter(|&&(_, source)| introduces(source)).map(|&(server, _)| server).collect()
     }
 
     /// The addresses to try, in order.
     pub fn of(&self, server: ServerId) -> Vec<String> {
         let mut addresses: Vec<String> = Vec::new();
-        for (_, address) in self.0.borrow().range((server, Source::Greeting)..=(server, Source::Config)) {
+        for (_, address) in self.0.borrow().range((server, Source::Hello)..=(server, Source::Config)) {
             if !addresses.contains(address) {
                 addresses.push(address.clone());
             }
@@ -60,10 +61,11 @@ impl AddressBook {
         addresses
     }
 
-    /// The hosts, one of which its certificate must name. Neither its own word nor a lookup's counts.
+    /// The server's certificate must name one of these hosts. They never come from the server itself or
+    /// from a lookup.
     pub(super) fn hosts(&self, server: ServerId) -> BTreeSet<String> {
         let counts = |source| match source {
-            Source::Greeting | Source::Lookup => false,
+            Source::Hello | Source::Lookup => false,
             Source::Log | Source::Config => true,
             Source::LogOf(other) => other != server,
         };
@@ -95,7 +97,7 @@ mod tests {
     #[test]
     fn a_server_has_no_say_in_the_host_that_its_certificate_must_name() {
         let (book, server) = (AddressBook::default(), ServerId(3));
-        for source in [Source::Greeting, Source::Lookup, Source::LogOf(server)] {
+        for source in [Source::Hello, Source::Lookup, Source::LogOf(server)] {
             book.set(server, source, "claimed:2888".into());
         }
         book.set(ServerId(2), Source::Config, "another:2888".into());

@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{
     Context,
-    proto::{Hello, Lane},
+    proto::{Frame, Hello, Lane, frame::Body},
     refusal::Refusal,
 };
 use crate::{model::ServerId, tls::Hosts};
@@ -76,8 +76,8 @@ pub(super) async fn call(
             Box::new(socket)
         }
     };
-    // A TLS server proves itself first. The caller plays that part, so that a stranger who dials gets
-    // nothing to test guesses at the secret against.
+    // A TLS server shows its key first, and that key can be used to test guesses at the secret. So the
+    // caller acts as the TLS server, and a stranger who dials us is shown nothing.
     let Some(secret) = &context.secret else { return Ok(socket) };
     Ok(Box::new(secret.acceptor.accept(socket).await.map_err(Refusal::secret)?))
 }
@@ -101,9 +101,9 @@ pub(super) async fn answer(
     Ok((Box::new(secret.connector.connect(name, socket).await.map_err(Refusal::secret)?), hosts))
 }
 
-pub(super) fn hello(context: &Context, to: ServerId, lane: Lane) -> Hello {
+pub(super) fn hello(context: &Context, to: ServerId, lane: Lane) -> Frame {
     let (from, address) = (context.config.id, context.config.roster[&context.config.id].peer_address());
-    Hello { from: from.0, to: to.0, address, lane: lane.into() }
+    Frame { stream: 0, body: Some(Body::Hello(Hello { from: from.0, to: to.0, address, lane: lane.into() })) }
 }
 
 /// Whether the callee accepts `hello` from the holder of a certificate for `hosts`.

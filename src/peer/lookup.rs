@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Context, Failure, PATIENCE, Source, dial::root_cause};
+use super::{Context, Failure, Source, TIMEOUT, dial::root_cause};
 use crate::{
     config::{Config, Lookup},
     model::Roster,
@@ -46,7 +46,7 @@ async fn read(lookup: &Lookup, config: &Config) -> Result<Roster, Failure> {
     let list = match lookup {
         Lookup::MemberFile(path) => read_file(path.clone()).await?,
         Lookup::AddressServer(url) => {
-            timeout(PATIENCE, fetch(url.clone())).await.map_err(|_| "no answer")??
+            timeout(TIMEOUT, fetch(url.clone())).await.map_err(|_| "no answer")??
         }
     };
     Ok(config.member_list(&list)?)

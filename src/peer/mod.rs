@@ -1,9 +1,9 @@
 //! The network between servers.
 //!
-//! Each server dials every other, and speaks only on the connections that it dialled. There are
-//! two that last, its *lanes*: one for the log and one for all that must not wait behind the log.
-//! Messages on those arrive in order, or both ends are told of a reset. A snapshot (`transfer`)
-//! gets a lane for as long as it needs one.
+//! Each server dials every other, and sends only on the connections that it dialled, called *lanes*.
+//! It keeps two open to each peer: one for the log, and one for control messages, which must not wait
+//! behind the log. Messages on a lane arrive in order, or both ends are told of a reset. Each snapshot
+//! (`transfer`) gets a lane of its own.
 
 mod accept;
 mod addresses;
@@ -37,8 +37,8 @@ mod proto {
 }
 
 /// How long connecting and the handshake may take, and how long a transfer may make no progress.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How often an idle connection is probed. One that does not answer within [`PATIENCE`] is closed.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// How often an idle connection is probed. One that does not answer within [`TIMEOUT`] is closed.
 const KEEPALIVE: Duration = Duration::from_secs(1);
 /// HTTP/2's flow-control window. The protocol has its own, so this only needs to stay out of the way.
 const WINDOW_BYTES: u32 = 32 << 20;
@@ -62,12 +62,12 @@ pub enum Event {
 }
 
 pub enum LinkChange {
-    /// It has dialled us, and proved itself.
-    Greeted,
-    /// A lane that it dialled has closed.
-    HungUp,
-    Dialled(Lanes),
-    Dropped,
+    /// The peer has dialled us, and passed the handshake.
+    InboundOpened,
+    /// A lane that the peer dialled has closed.
+    InboundClosed,
+    OutboundOpened(Lanes),
+    OutboundClosed,
 }
 
 pub struct Lanes {
@@ -79,7 +79,7 @@ pub struct Lanes {
 struct Context {
     config: Arc<Config>,
     tls: Option<tls::Reloading>,
-    secret: Option<tls::SharedSecret>,
+    secret: Option<tls::Pair>,
     addresses: AddressBook,
     report: Box<dyn Fn(Event) + Send + Sync>,
 }
@@ -98,7 +98,7 @@ struct Link {
     transfer: Option<AbortHandle>,
 }
 
-/// Checks this server's certificate against its own line, as its peers will.
+/// Checks this server's certificate against the host in its `server.N` line, as its peers will.
 pub fn check_own_certificate(config: &Config) -> Result<(), tls::Error> {
     let files =
         config.peer_tls.as_ref().filter(|_| config.peer_hostname_verification && !config.is_standalone());
@@ -113,7 +113,7 @@ impl Network {
     ) -> io::Result<Network> {
         let tls = config.peer_tls.as_ref().map(tls::Reloading::new).transpose().map_err(io::Error::other)?;
         let secret = config.peer_secret.clone();
-        let secret = spawn_blocking(move || secret.as_ref().map(tls::SharedSecret::derive)).await?;
+        let secret = spawn_blocking(move || secret.as_ref().map(tls::Pair::from_secret)).await?;
         let addresses = AddressBook::default();
         addresses.set_all(Source::Config, &config.roster);
         let context = Arc::new(Context { config, tls, secret, addresses, report: Box::new(report) });
@@ -151,13 +151,13 @@ impl Network {
         self.dial_newcomers();
         let Some(link) = self.links.get_mut(&peer) else { return true };
         match change {
-            LinkChange::Greeted => {
+            LinkChange::InboundOpened => {
                 link.retry.notify_one();
                 return false;
             }
-            LinkChange::HungUp => {}
-            LinkChange::Dialled(lanes) => link.lanes = Some(lanes),
-            LinkChange::Dropped => link.lanes = None,
+            LinkChange::InboundClosed => {}
+            LinkChange::OutboundOpened(lanes) => link.lanes = Some(lanes),
+            LinkChange::OutboundClosed => link.lanes = None,
         }
         true
     }

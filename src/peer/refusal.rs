@@ -13,7 +13,7 @@ use crate::{model::ServerId, tls::Hosts};
 /// A peer redials twice a second, so each refusal is logged only once in this long.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 /// The most refusals that are logged in one interval, however many strangers dial.
-const LINES_AN_INTERVAL: usize = 32;
+const MAX_LINES_PER_INTERVAL: usize = 32;
 
 /// Each gives the cause, and then the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -65,7 +65,7 @@ fn is_from_tls(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
 }
 
-/// Remembers which refusals were logged lately. `Who` tells apart those that they concern.
+/// Remembers which refusals were logged lately. `Who` identifies the other end.
 pub(super) struct LogLimit<Who> {
     since: Instant,
     logged: HashSet<(Who, Discriminant<Refusal>)>,
@@ -81,7 +81,7 @@ impl<Who: Eq + Hash> LogLimit<Who> {
         if self.logged.is_empty() || now >= self.since + LOG_INTERVAL {
             *self = LogLimit::new(now);
         }
-        self.logged.len() < LINES_AN_INTERVAL && self.logged.insert((who, discriminant(refusal)))
+        self.logged.len() < MAX_LINES_PER_INTERVAL && self.logged.insert((who, discriminant(refusal)))
     }
 }
 
@@ -97,6 +97,6 @@ mod tests {
         assert!(!limit.allows(0, &Refusal::Secret, start + LOG_INTERVAL / 2));
         assert!(limit.allows(0, &Refusal::Protocol, start + LOG_INTERVAL / 2));
         let logged = (0..1000).filter(|&who| limit.allows(who, &Refusal::Secret, start + LOG_INTERVAL));
-        assert!(logged.eq(0..LINES_AN_INTERVAL));
+        assert!(logged.eq(0..MAX_LINES_PER_INTERVAL));
     }
 }

@@ -14,7 +14,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::{
-    Context, Event, Failure, PATIENCE, dial,
+    Context, Event, Failure, TIMEOUT, dial,
     proto::{Frame, Lane, frame::Body},
 };
 use crate::{
@@ -36,20 +36,18 @@ pub(super) async fn send(to: ServerId, stream: StreamId, image: Image, context: 
     }
 }
 
-async fn try_send(
-    to: ServerId,
-    stream: StreamId,
-    image: Image,
-    context: &Arc<Context>,
-) -> Result<(), Failure> {
-    let (frames, queued) = mpsc::channel(CHUNKS_QUEUED);
-    let mut verdict = dial::open_lane(to, Lane::Snapshot, context).await?.carry(ReceiverStream::new(queued));
+async fn try_send(to: ServerId, stream: StreamId, image: Image, context: &Context) -> Result<(), Failure> {
+    let new_queue = || {
+        let (sender, frames) = mpsc::channel(CHUNKS_QUEUED);
+        (sender, ReceiverStream::new(frames))
+    };
+    let (frames, mut replies) = dial::open_lane(to, Lane::Snapshot, context, new_queue).await?;
     // If this fails the snapshot is cut short, which the follower reports.
     spawn_blocking(move || {
         let mut chunks = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter { stream, frames });
         snapshot::write(&image, &mut chunks).and_then(|()| chunks.flush())
     });
-    verdict.message().await?;
+    replies.message().await?;
     Ok(())
 }
 
@@ -62,7 +60,7 @@ pub(super) async fn receive(
     let decoding = spawn_blocking(move || snapshot::read(ChunkReader { queued, chunk: Bytes::new() }));
     let mut stream = StreamId(0);
     let stalled = |_| Status::deadline_exceeded("the snapshot stopped coming");
-    while let Some(frame) = timeout(PATIENCE, incoming.message()).await.map_err(stalled)?? {
+    while let Some(frame) = timeout(TIMEOUT, incoming.message()).await.map_err(stalled)?? {
         let Some(Body::SnapshotChunk(chunk)) = frame.body else {
             return Err(Status::invalid_argument("only a snapshot may travel on this lane"));
         };

@@ -11,6 +11,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
+    crypto::WebPkiSupportedAlgorithms,
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{ParsedCertificate, danger::ClientCertVerifier},
 };
@@ -24,7 +25,7 @@ use super::version1;
 pub struct Hosts(Vec<String>);
 
 impl Hosts {
-    /// Those of the first certificate in `chain`. A malformed one has none.
+    /// The hosts of the first certificate in `chain`. A malformed one has none.
     pub fn of(chain: &[CertificateDer<'_>]) -> Hosts {
         Hosts(chain.first().and_then(names).unwrap_or_default())
     }
@@ -74,12 +75,15 @@ fn host(name: &GeneralName<'_>) -> Option<String> {
     }
 }
 
-/// Verifies a server's certificate in all but its host.
+/// Verifies a server's certificate or raw key, but not its host.
 #[derive(Debug)]
 pub(super) struct AnyHost {
-    pub roots: Arc<RootCertStore>,
-    /// A certificate of version 1 cannot say which end it is for, so this serves for servers too.
-    pub clients: Arc<version1::Verifier>,
+    /// Checks the handshake's signatures. It also checks raw keys and version 1 certificates, which
+    /// cannot say whether they are for a server or a client.
+    pub clients: Arc<dyn ClientCertVerifier>,
+    /// The trusted authorities, or `None` if `clients` takes raw keys.
+    pub roots: Option<Arc<RootCertStore>>,
+    pub algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl ServerCertVerifier for AnyHost {
@@ -91,12 +95,13 @@ impl ServerCertVerifier for AnyHost {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if version1::parse(end_entity).is_some() {
-            self.clients.verify_client_cert(end_entity, intermediates, now)?;
+        if let Some(roots) = &self.roots
+            && version1::parse(end_entity).is_none()
+        {
+            let (parsed, algorithms) = (ParsedCertificate::try_from(end_entity)?, self.algorithms.all);
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms)?;
         } else {
-            let (parsed, algorithms) =
-                (ParsedCertificate::try_from(end_entity)?, self.clients.algorithms.all);
-            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;
+            self.clients.verify_client_cert(end_entity, intermediates, now)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -121,6 +126,10 @@ impl ServerCertVerifier for AnyHost {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.clients.supported_verify_schemes()
+    }
+
+    fn requires_raw_public_keys(&self) -> bool {
+        self.clients.requires_raw_public_keys()
     }
 }
 

@@ -22,7 +22,6 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
 };
-pub use secret::SharedSecret;
 pub use subject::subject;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -36,7 +35,15 @@ pub struct Error {
     cause: String,
 }
 
-/// Both ends of TLS under one identity, following changes to its files. It is cheap to clone.
+/// The server end and the client end of TLS, under one identity.
+#[derive(Clone)]
+pub struct Pair {
+    pub acceptor: TlsAcceptor,
+    /// It ignores the server name that it is given.
+    pub connector: TlsConnector,
+}
+
+/// A [`Pair`] that is rebuilt whenever its PEM files change. It is cheap to clone.
 ///
 /// Ask for an acceptor or a connector for each connection. Doing so reads the files, which costs
 /// little beside a handshake, and leaves no timer or file watcher to go wrong.
@@ -50,7 +57,7 @@ struct Latest {
     /// What the files held when last read, usable or not, so that a fault is reported once.
     seen: Result<Contents, Error>,
     /// From the last contents that were usable.
-    ends: Ends,
+    pair: Pair,
 }
 
 #[derive(PartialEq, Eq)]
@@ -60,44 +67,38 @@ struct Contents {
     authorities: Vec<u8>,
 }
 
-#[derive(Clone)]
-struct Ends {
-    server: Arc<ServerConfig>,
-    client: Arc<ClientConfig>,
-}
-
 impl Reloading {
     pub fn new(files: &TlsFiles) -> Result<Reloading, Error> {
         let contents = Contents::read(files)?;
-        let ends = contents.build(files)?;
-        let latest = Arc::new(Mutex::new(Latest { seen: Ok(contents), ends }));
+        let pair = contents.build(files)?;
+        let latest = Arc::new(Mutex::new(Latest { seen: Ok(contents), pair }));
         Ok(Reloading { files: Arc::new(files.clone()), latest })
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
-        self.ends().server.into()
+        self.pair().acceptor
     }
 
     /// It shows our certificate, and checks who signed the server's. It does not check the name that it
     /// is given, so the caller must look for the right one in the server's [`Hosts`].
     pub fn connector(&self) -> TlsConnector {
-        self.ends().client.into()
+        self.pair().connector
     }
 
-    fn ends(&self) -> Ends {
+    fn pair(&self) -> Pair {
         let mut latest = self.latest.lock().expect("loading certificates does not panic");
         let seen = Contents::read(&self.files);
         if seen != latest.seen {
             match seen.as_ref().map_err(Error::clone).and_then(|contents| contents.build(&self.files)) {
-                Ok(ends) => {
+                Ok(pair) => {
                     tracing::info!("reloaded {}", self.files.certificate.display());
-                    latest.ends = ends;
+                    latest.pair = pair;
                 }
                 Err(error) => tracing::warn!("{error}; the certificates already loaded stay in use"),
             }
             latest.seen = seen;
         }
-        latest.ends.clone()
+        latest.pair.clone()
     }
 }
 
@@ -108,7 +109,7 @@ impl Contents {
         Ok(Contents { certificate: read(&files.certificate)?, key: read(&files.key)?, authorities })
     }
 
-    fn build(&self, files: &TlsFiles) -> Result<Ends, Error> {
+    fn build(&self, files: &TlsFiles) -> Result<Pair, Error> {
         let (identity, ring) = (self.identity(files)?, provider());
         let (mut roots, mut authorities) = (RootCertStore::empty(), Vec::new());
         if let Some(path) = &files.authorities {
@@ -137,10 +138,14 @@ impl Contents {
             .with_protocol_versions(versions)
             .expect("ring has both versions")
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(hosts::AnyHost { roots, clients }))
+            .with_custom_certificate_verifier(Arc::new(hosts::AnyHost {
+                clients,
+                roots: Some(roots),
+                algorithms,
+            }))
             .with_client_cert_resolver(identity);
         client.alpn_protocols = vec![b"h2".into()];
-        Ok(Ends { server: Arc::new(server), client: Arc::new(client) })
+        Ok(Pair { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
 
     /// Our chain and key. rustls would check that they match, but it cannot read X.509 version 1.
@@ -181,6 +186,7 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str
     found.filter(|found| !found.is_empty()).ok_or("it has no PEM certificate, or a damaged one")
 }
 
+/// Turns a cause into an [`Error`] that names the file at `path`.
 fn blame<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> Error {
     move |cause| Error { path: path.into(), cause: cause.to_string() }
 }

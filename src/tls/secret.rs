@@ -10,12 +10,9 @@ use ring::pbkdf2;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible,
     ServerConfig, SignatureScheme,
-    client::{
-        AlwaysResolvesClientRawPublicKeys,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    },
+    client::{AlwaysResolvesClientRawPublicKeys, danger::HandshakeSignatureValid},
     crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key},
-    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime},
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer, UnixTime},
     server::{
         AlwaysResolvesServerRawPublicKeys,
         danger::{ClientCertVerified, ClientCertVerifier},
@@ -23,42 +20,32 @@ use rustls::{
     sign::CertifiedKey,
     version::TLS13,
 };
-use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::provider;
+use super::{Pair, hosts::AnyHost, provider};
 use crate::config::Secret;
 
-/// Whoever sees the public key can test guesses at the secret, and this is the price of each guess.
-/// A server pays it once, when it starts.
+/// Whoever sees the public key can test guesses at the secret, so PBKDF2 makes each guess slow.
+/// A server derives the key only once, when it starts.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).unwrap();
 /// Servers share nothing but the secret, so the salt is fixed.
 const SALT: &[u8] = b"zabra peer.secret";
 /// An Ed25519 private key in PKCS #8 is these bytes, and then its seed (RFC 8410).
 const PKCS8_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
-/// Both ends of TLS under one secret.
-pub struct SharedSecret {
-    pub acceptor: TlsAcceptor,
-    /// It ignores the name that it is given.
-    pub connector: TlsConnector,
-}
-
-impl SharedSecret {
+impl Pair {
     /// This is slow on purpose, so keep it off the runtime's threads.
-    pub fn derive(secret: &Secret) -> SharedSecret {
-        SharedSecret::new(identity(secret))
+    pub fn from_secret(secret: &Secret) -> Pair {
+        Pair::from_raw_key(identity(secret))
     }
 
-    fn new(identity: CertifiedKey) -> SharedSecret {
+    fn from_raw_key(identity: CertifiedKey) -> Pair {
         let (identity, ring) = (Arc::new(identity), provider());
-        let verifier = Arc::new(OnlyKey {
-            key: identity.cert[0].to_vec().into(),
-            algorithms: ring.signature_verification_algorithms,
-        });
+        let algorithms = ring.signature_verification_algorithms;
+        let clients = Arc::new(OnlyKey { key: identity.cert[0].to_vec().into(), algorithms });
         let mut server = ServerConfig::builder_with_provider(ring.clone())
             .with_protocol_versions(&[&TLS13])
             .expect("ring has TLS 1.3")
-            .with_client_cert_verifier(verifier.clone())
+            .with_client_cert_verifier(clients.clone())
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(identity.clone())));
         // With no session to resume, every connection proves the secret afresh.
         server.send_tls13_tickets = 0;
@@ -66,9 +53,9 @@ impl SharedSecret {
             .with_protocol_versions(&[&TLS13])
             .expect("ring has TLS 1.3")
             .dangerous()
-            .with_custom_certificate_verifier(verifier)
+            .with_custom_certificate_verifier(Arc::new(AnyHost { clients, roots: None, algorithms }))
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(identity)));
-        SharedSecret { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() }
+        Pair { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() }
     }
 }
 
@@ -88,58 +75,6 @@ struct OnlyKey {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl OnlyKey {
-    fn check(&self, shown: &CertificateDer<'_>) -> Result<(), Error> {
-        if **shown == *self.key { Ok(()) } else { Err(CertificateError::UnknownIssuer.into()) }
-    }
-}
-
-/// The methods that rustls's two traits have in common.
-macro_rules! verify_signatures {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            _: &[u8],
-            _: &CertificateDer<'_>,
-            _: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            Err(PeerIncompatible::Tls12NotOfferedOrEnabled.into())
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            _: &CertificateDer<'_>,
-            signed: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature_with_raw_key(message, &self.key, signed, &self.algorithms)
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            vec![SignatureScheme::ED25519]
-        }
-
-        fn requires_raw_public_keys(&self) -> bool {
-            true
-        }
-    };
-}
-
-impl ServerCertVerifier for OnlyKey {
-    fn verify_server_cert(
-        &self,
-        shown: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        self.check(shown).map(|()| ServerCertVerified::assertion())
-    }
-
-    verify_signatures!();
-}
-
 impl ClientCertVerifier for OnlyKey {
     fn verify_client_cert(
         &self,
@@ -147,21 +82,48 @@ impl ClientCertVerifier for OnlyKey {
         _: &[CertificateDer<'_>],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.check(shown).map(|()| ClientCertVerified::assertion())
+        if **shown != *self.key {
+            return Err(CertificateError::UnknownIssuer.into());
+        }
+        Ok(ClientCertVerified::assertion())
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
 
-    verify_signatures!();
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Err(PeerIncompatible::Tls12NotOfferedOrEnabled.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        _: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature_with_raw_key(message, &self.key, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![SignatureScheme::ED25519]
+    }
+
+    fn requires_raw_public_keys(&self) -> bool {
+        true
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    async fn meet(client: &SharedSecret, server: &SharedSecret) -> bool {
+    async fn meet(client: &Pair, server: &Pair) -> bool {
         let (near, far) = tokio::io::duplex(1 << 16);
         let dialled = client.connector.connect("any".try_into().unwrap(), near);
         tokio::try_join!(dialled, server.acceptor.accept(far)).is_ok()
@@ -171,9 +133,9 @@ mod tests {
     async fn each_end_needs_the_secret_and_the_public_key_is_not_enough() {
         let [right, wrong] = ["right", "wrong"].map(|text| identity(&Secret::new(text)));
         let copier = CertifiedKey::new(right.cert.clone(), wrong.key.clone());
-        let ours = SharedSecret::new(right);
-        assert!(meet(&ours, &SharedSecret::derive(&Secret::new("right"))).await);
-        for theirs in [wrong, copier].map(SharedSecret::new) {
+        let ours = Pair::from_raw_key(right);
+        assert!(meet(&ours, &Pair::from_secret(&Secret::new("right"))).await);
+        for theirs in [wrong, copier].map(Pair::from_raw_key) {
             assert!(!meet(&ours, &theirs).await);
             assert!(!meet(&theirs, &ours).await);
         }

@@ -41,7 +41,7 @@ fn attribute(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
     Some(format!("{}=#{}", keyword.unwrap_or(&number), hex::encode(bytes)))
 }
 
-/// Keeps a value from passing for several attributes.
+/// Escapes separators, so that one value cannot be read as several attributes.
 fn escape(text: &str) -> String {
     let inner = text.len() - text.trim_start_matches(' ').len()..text.trim_end_matches(' ').len();
     let special = |at, c| ",=+<>#;\"\\".contains(c) || !inner.contains(&at);

@@ -47,7 +47,7 @@ fn has_signed(
 impl Verifier {
     fn is_issuer(&self, authority: &CertificateDer<'_>, issued: &X509Certificate) -> bool {
         let Ok((_, authority)) = parse_x509_certificate(authority) else { return false };
-        // Nothing here applies name constraints, so an authority that has any cannot vouch.
+        // Nothing here applies name constraints, so an authority that has any is not trusted.
         let is_limited = authority.extensions().iter().any(|it| it.oid == OID_X509_EXT_NAME_CONSTRAINTS);
         let (signed, signature) = (issued.tbs_certificate.as_ref(), &issued.signature_value.data);
         !is_limited
