@@ -14,13 +14,13 @@ use super::pending::{Feeder, Sink};
 use crate::{
     model::Error,
     proto::{
-        census::{self, Layout},
+        item_limits::{self, Layout},
         wire::{self, call::Kind, reply},
     },
 };
 
 /// How much may be sent and unanswered. The ensemble remembers each such write's result, in case of a repeat.
-const WINDOW_CALLS: usize = census::MAX_CALLS;
+const WINDOW_CALLS: usize = item_limits::MAX_CALLS;
 const WINDOW_BYTES: usize = 4 << 20;
 /// A message ends at this size, unless it holds a single call. A server queues longer ones as large requests.
 const BATCH_BYTES: usize = 64 << 10;
@@ -60,7 +60,7 @@ impl Entry {
             return Err(Error::over_limit("the size of the request in bytes", max_message_bytes));
         }
         // An item of a list takes at least two bytes.
-        if self.bytes > 2 * census::MAX_STEPS && !matches!(self.call.kind, Some(Kind::Set(_))) {
+        if self.bytes > 2 * item_limits::MAX_STEPS && !matches!(self.call.kind, Some(Kind::Set(_))) {
             Layout::CALL.count_items(&self.call.encode_to_vec())?;
         }
         Ok(())

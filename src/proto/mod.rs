@@ -3,8 +3,8 @@
 //! [`wire`] is generated from `proto/zabra/v1`. Each conversion is written once, here, and serves
 //! both the server and the client.
 
-pub mod census;
 mod error;
+pub mod item_limits;
 mod reply;
 mod status;
 mod token;

@@ -30,13 +30,13 @@ use crate::{
     api::HttpClient,
     limits::{ITEM_BYTES, Permit, SMALL_BYTES},
     model::Error,
-    proto::census::{self, Layout},
+    proto::item_limits::{self, Layout},
     state,
 };
 
 /// A flag for compression, and a length.
 const HEADER_BYTES: usize = 5;
-const _: () = assert!(census::MAX_STEPS == state::MAX_STEPS);
+const _: () = assert!(item_limits::MAX_STEPS == state::MAX_STEPS);
 
 pub(super) struct Message {
     pub bytes: Bytes,
@@ -183,7 +183,7 @@ impl Intake {
             return Err(Error::BadRequest("this call takes one message".into()).into());
         }
         // An item takes at least two bytes, so a short message cannot have too many.
-        let items = if length <= 2 * census::MAX_CALLS { 0 } else { self.layout.count_items(bytes)? };
+        let items = if length <= 2 * item_limits::MAX_CALLS { 0 } else { self.layout.count_items(bytes)? };
         Ok(length.max(items * ITEM_BYTES))
     }
 

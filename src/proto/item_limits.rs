@@ -1,7 +1,7 @@
 //! Counts the items of a request's lists on its raw bytes.
 //!
 //! An empty item takes two bytes on the wire and some hundreds in memory, so a limit on a message's
-//! size does not bound what decoding it takes. The census runs first and allocates nothing. It enters
+//! size does not bound what decoding it takes. The count runs first and allocates nothing. It enters
 //! only the fields that can hold a list, and steps over the rest, such as a pipeline's gets and sets.
 
 use crate::model::Error;
@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn the_census_agrees_with_the_decoder_on_damaged_messages() {
+    fn the_count_agrees_with_the_decoder_on_damaged_messages() {
         let create = wire::CreateRequest { acl: vec![wire::Grant::default(); 3], ..Default::default() };
         let step = wire::Step { kind: Some(wire::step::Kind::Create(create)) };
         let whole = wire::MultiRequest { steps: vec![step; 4], request_id: "id".into(), session: "s".into() };
@@ -181,13 +181,13 @@ mod tests {
             let mut bytes = whole.encode_to_vec();
             let at = random.usize(..bytes.len());
             bytes[at] = random.u8(..);
-            let census = MULTI.count_items(&bytes);
+            let count = MULTI.count_items(&bytes);
             let Ok(decoded) = wire::MultiRequest::decode(&bytes[..]) else { continue };
             let items = |step: &wire::Step| match &step.kind {
                 Some(wire::step::Kind::Create(create)) => 1 + create.acl.len(),
                 _ => 1,
             };
-            assert!(census.unwrap() >= decoded.steps.iter().map(items).sum(), "{bytes:?}");
+            assert!(count.unwrap() >= decoded.steps.iter().map(items).sum(), "{bytes:?}");
         }
     }
 }
