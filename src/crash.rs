@@ -1,7 +1,7 @@
 //! Crashes a leader at a chosen point of the protocol, for the tests on real processes. This module
 //! needs the `testing` feature.
 //!
-//! `ZAB_CRASH_AT` names the point. Those within a proposal wait for a write that contains
+//! `ZAB_CRASH_AT` names a `Point`, in kebab case. Points within a proposal wait for a write that contains
 //! `crash-here`. Where a point has one follower, it is the first that the proposal is sent to.
 //! The point `long-step` crashes nothing, and holds each replica for three seconds.
 
@@ -9,6 +9,8 @@ use std::{
     env,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
+
+use clap::ValueEnum;
 
 use crate::{
     consensus::{Effect, Input, ToReplica},
@@ -20,7 +22,7 @@ use crate::{
 
 const MARKER: &[u8] = b"crash-here";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Point {
     /// The leader has the write on disk, and has sent it to nobody.
     LoggedByLeader,
@@ -41,17 +43,9 @@ enum Point {
 }
 
 fn point() -> Option<Point> {
-    Some(match env::var("ZAB_CRASH_AT").ok()?.as_str() {
-        "logged-by-leader" => Point::LoggedByLeader,
-        "logged-by-one-follower" => Point::LoggedByOneFollower,
-        "acked-by-majority" => Point::AckedByMajority,
-        "commit-sent-to-one" => Point::CommitSentToOne,
-        "discovery" => Point::Discovery,
-        "sync" => Point::Sync,
-        "snapshot" => Point::Snapshot,
-        "long-step" => Point::LongStep,
-        other => panic!("ZAB_CRASH_AT names no crash point: {other}"),
-    })
+    let name = env::var("ZAB_CRASH_AT").ok()?;
+    let point = Point::from_str(&name, false);
+    Some(point.unwrap_or_else(|_| panic!("ZAB_CRASH_AT names no crash point: {name}")))
 }
 
 fn crash(point: Point) -> ! {
@@ -133,7 +127,7 @@ impl Trap {
                 self.is_acked |= self.covers(*acked);
                 self.is_acked && self.is_stored
             }
-            // Two heartbeats give the commit the time to leave.
+            // Wait for two heartbeats, so that the commit has reached the follower.
             (Point::CommitSentToOne, Upstream::Pong { .. })
                 if self.is_told && self.follower == Some(from) =>
             {
