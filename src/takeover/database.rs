@@ -29,12 +29,12 @@ pub(super) struct Znode {
 pub(super) struct Database {
     /// Every write through this one is included.
     pub zxid: Zxid,
-    /// Each with its timeout in milliseconds.
+    /// Each session's timeout in milliseconds, by id.
     sessions: BTreeMap<u64, i32>,
     nodes: HashMap<String, Znode>,
     /// The paths that each owner has created. Some may since have been deleted or replaced.
     owned: HashMap<u64, Vec<String>>,
-    /// What the log says that the digest of `nodes` is, if it says.
+    /// The digest of `nodes` according to the log, if the log has one.
     expected_digest: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! Notices when ZooKeeper's files and zabra's have parted ways.
+//! Detects that ZooKeeper has run again since the takeover, or that its files were already imported.
 //!
 //! A file beside `version-2` says how far ZooKeeper's history reached when it was taken over. It is
 //! outside `zabra/`, so it outlasts the loss of zabra's own files.
@@ -35,8 +35,8 @@ impl Marker {
         Ok((last > Zxid::ZERO).then_some(Marker { path, last, recorded }))
     }
 
-    /// For a server with no data of its own. Files that were taken over before lack all that zabra
-    /// has written since.
+    /// Fails if these files were imported before, since they lack all that zabra has written since.
+    /// It is for a server with no data of its own.
     pub fn check_importable(&self) -> Result<(), Error> {
         if self.recorded == Some(self.last) {
             return Err(Error::AlreadyTakenOver { marker: self.path.clone(), last: self.last });
@@ -44,13 +44,14 @@ impl Marker {
         Ok(())
     }
 
-    /// For a server whose own data stands for ZooKeeper's through `began_at`, unless more is recorded.
+    /// Fails if ZooKeeper's history no longer ends at the recorded zxid. With nothing recorded, it fails
+    /// if that history goes past `began_at`, the zxid at which zabra's own data began.
     pub fn check_unchanged(&self, began_at: Zxid) -> Result<(), Error> {
         let then = self.recorded.unwrap_or(began_at.min(self.last));
         if self.last == then { Ok(()) } else { Err(Error::RanSince { then, now: self.last }) }
     }
 
-    /// Before an import, so that a crash just after it leaves no record of older files.
+    /// Call this before an import, so that a crash just after the import leaves no outdated marker.
     pub fn erase(&self) -> Result<(), Error> {
         let removed = fs::remove_file(&self.path).and_then(|()| self.sync_directory());
         if_present(&self.path, removed).map(drop)

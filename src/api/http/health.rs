@@ -17,17 +17,17 @@ pub(super) struct Report {
 }
 
 pub(super) async fn live(State(context): State<Context>) -> (StatusCode, Json<Report>) {
-    let report = examine(&context).await;
-    (verdict(report.alive), Json(report))
+    let report = probe(&context).await;
+    (status_code(report.alive), Json(report))
 }
 
 pub(super) async fn ready(State(context): State<Context>) -> (StatusCode, Json<Report>) {
-    let report = examine(&context).await;
-    (verdict(report.ready), Json(report))
+    let report = probe(&context).await;
+    (status_code(report.ready), Json(report))
 }
 
-/// Waits for a fresh status, because a replica that is stuck leaves its last one standing.
-async fn examine(Context { node, config, .. }: &Context) -> Report {
+/// Waits for a fresh status, because the last status of a stuck replica may still look healthy.
+async fn probe(Context { node, config, .. }: &Context) -> Report {
     let mut statuses = node.status();
     statuses.mark_unchanged();
     let renewal = timeout(config.heartbeat + config.quorum_patience, statuses.changed()).await;
@@ -40,6 +40,6 @@ async fn examine(Context { node, config, .. }: &Context) -> Report {
     }
 }
 
-fn verdict(is_well: bool) -> StatusCode {
-    if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+fn status_code(is_healthy: bool) -> StatusCode {
+    if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }

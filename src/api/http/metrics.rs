@@ -21,33 +21,33 @@ use crate::{
 
 pub(super) async fn scrape(State(context): State<Context>) -> impl IntoResponse {
     let (mut registry, mut body) = (Registry::with_prefix("zabra"), String::new());
-    registry.register_collector(Box::new(Figures(context.node)));
+    registry.register_collector(Box::new(ServerCollector(context.node)));
     text::encode(&mut body, &registry).expect("a string takes any text");
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], body)
 }
 
-struct Figures(Handle);
+struct ServerCollector(Handle);
 
-impl fmt::Debug for Figures {
+impl fmt::Debug for ServerCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Figures")
+        f.write_str("ServerCollector")
     }
 }
 
-impl Collector for Figures {
+impl Collector for ServerCollector {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (mut sheet, status) = (Sheet(encoder), self.0.status().borrow().clone());
-        sheet.server(&status, self.0.metrics())?;
-        sheet.members(&status.members)?;
-        sheet.contents(&status)?;
-        sheet.requests(self.0.metrics())?;
-        sheet.disk(self.0.metrics())
+        let (mut encoder, status) = (Encoder(encoder), self.0.status().borrow().clone());
+        encoder.server(&status, self.0.metrics())?;
+        encoder.members(&status.members)?;
+        encoder.contents(&status)?;
+        encoder.requests(self.0.metrics())?;
+        encoder.disk(self.0.metrics())
     }
 }
 
-struct Sheet<'a>(DescriptorEncoder<'a>);
+struct Encoder<'a>(DescriptorEncoder<'a>);
 
-impl Sheet<'_> {
+impl Encoder<'_> {
     fn server(&mut self, status: &Status, metrics: &Metrics) -> fmt::Result {
         let mut build = self.0.encode_descriptor("build", "The release.", None, MetricType::Info)?;
         build.encode_info(&[("version", env!("CARGO_PKG_VERSION"))])?;

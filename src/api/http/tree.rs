@@ -41,7 +41,7 @@ pub(super) async fn browse(
             "the tree browser is off; http.treeBrowser=true turns it on".into(),
         ));
     }
-    if is_rebound(&context.config, &uri, &headers) {
+    if is_dns_rebinding(&context.config, &uri, &headers) {
         let fault = "this server listens on loopback, so its tree is shown only under a loopback address";
         return Err((StatusCode::FORBIDDEN, fault.into()));
     }
@@ -52,8 +52,8 @@ pub(super) async fn browse(
 }
 
 /// A web site can point its own name at loopback, and so have a visitor's browser read from a
-/// server that only the visitor's machine should reach. The name in the request gives it away.
-fn is_rebound(config: &Config, uri: &Uri, headers: &HeaderMap) -> bool {
+/// server that only the visitor's machine should reach. Such a request names a host that is not loopback.
+fn is_dns_rebinding(config: &Config, uri: &Uri, headers: &HeaderMap) -> bool {
     let host = || Authority::try_from(headers.get(header::HOST)?.as_bytes()).ok();
     let named = uri.authority().cloned().or_else(host);
     config.client_address.is_some_and(|address| address.ip().is_loopback())

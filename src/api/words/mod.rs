@@ -9,7 +9,7 @@ use std::fmt::Display;
 
 use super::{Context, counters::Counters};
 
-/// The release of ZooKeeper that we stand in for, which clients pick their features by, then ours.
+/// The ZooKeeper release that we emulate, and then our own. Clients choose features by the first.
 const VERSION: &str = concat!("3.8.0-zabra-", env!("CARGO_PKG_VERSION"));
 const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
 
@@ -35,7 +35,7 @@ pub async fn answer(word: &'static str, context: &Context) -> String {
         "isro" if context.config.read_only_mode => "ro".into(),
         "isro" => "null".into(),
         "envi" => server::envi(),
-        // The trace mask: we trace nothing by mask.
+        // ZooKeeper's trace mask, which zabra does not have.
         "gtmk" => "0".into(),
         _ if !status.ready && !context.config.read_only_mode => NOT_SERVING.into(),
 
@@ -62,6 +62,6 @@ pub async fn answer(word: &'static str, context: &Context) -> String {
 }
 
 /// One line for each key and value.
-fn lines(prefix: &str, separator: &str, rows: &[(&str, &dyn Display)]) -> String {
-    rows.iter().map(|(key, value)| format!("{prefix}{key}{separator}{value}\n")).collect()
+fn lines(separator: &str, rows: &[(&str, &dyn Display)]) -> String {
+    rows.iter().map(|(key, value)| format!("{key}{separator}{value}\n")).collect()
 }

@@ -21,7 +21,7 @@ fn mode(context: &Context, status: &Status) -> &'static str {
     }
 }
 
-/// The counters since the last `srst`. The baseline is locked first, so it is never the later of the two.
+/// The counters since the last `srst`. The baseline is locked first, so it is never newer than they are.
 fn stats(context: &Context) -> Counters {
     let baseline = context.stats_baseline.borrow();
     Counters::of(context.node.metrics()).since(&baseline)
@@ -33,7 +33,6 @@ pub fn srvr(context: &Context, status: &Status, clients: &str) -> String {
     let stats = stats(context);
     let (min_ms, mean_ms, max_ms) = stats.requests.min_mean_max_ms();
     let summary = lines(
-        "",
         ": ",
         &[
             ("Latency min/avg/max", &format_args!("{min_ms}/{mean_ms:.4}/{max_ms}")),
@@ -55,28 +54,27 @@ pub fn mntr(context: &Context, status: &Status) -> String {
     let (min_ms, mean_ms, max_ms) = stats.requests.min_mean_max_ms();
     let role = status.role.to_string().to_lowercase();
     let common = lines(
-        "zk_",
         "\t",
         &[
-            ("version", &VERSION),
-            ("server_state", &mode),
-            ("peer_state", &format_args!("{role}{}", if status.ready { " - broadcast" } else { "" })),
-            ("avg_latency", &format_args!("{mean_ms:.4}")),
-            ("max_latency", &max_ms),
-            ("min_latency", &min_ms),
-            ("packets_received", &stats.received),
-            ("packets_sent", &stats.sent),
-            ("num_alive_connections", &context.zookeeper_clients.reports().len()),
-            ("outstanding_requests", &metrics.outstanding.load(Relaxed)),
-            ("znode_count", &status.nodes),
-            ("watch_count", &status.watches),
-            ("ephemerals_count", &status.ephemerals),
-            ("approximate_data_size", &status.data_bytes),
-            ("open_file_descriptor_count", &fs::read_dir("/dev/fd").map_or(0, Iterator::count)),
-            ("max_file_descriptor_count", &getrlimit(Resource::Nofile).current.unwrap_or(i64::MAX as u64)),
-            ("uptime", &metrics.started.elapsed().as_millis()),
-            ("global_sessions", &status.sessions),
-            ("quorum_size", &status.members.iter().filter(|member| member.voting).count()),
+            ("zk_version", &VERSION),
+            ("zk_server_state", &mode),
+            ("zk_peer_state", &format_args!("{role}{}", if status.ready { " - broadcast" } else { "" })),
+            ("zk_avg_latency", &format_args!("{mean_ms:.4}")),
+            ("zk_max_latency", &max_ms),
+            ("zk_min_latency", &min_ms),
+            ("zk_packets_received", &stats.received),
+            ("zk_packets_sent", &stats.sent),
+            ("zk_num_alive_connections", &context.zookeeper_clients.reports().len()),
+            ("zk_outstanding_requests", &metrics.outstanding.load(Relaxed)),
+            ("zk_znode_count", &status.nodes),
+            ("zk_watch_count", &status.watches),
+            ("zk_ephemerals_count", &status.ephemerals),
+            ("zk_approximate_data_size", &status.data_bytes),
+            ("zk_open_file_descriptor_count", &fs::read_dir("/dev/fd").map_or(0, Iterator::count)),
+            ("zk_max_file_descriptor_count", &getrlimit(Resource::Nofile).current.unwrap_or(i64::MAX as u64)),
+            ("zk_uptime", &metrics.started.elapsed().as_millis()),
+            ("zk_global_sessions", &status.sessions),
+            ("zk_quorum_size", &status.members.iter().filter(|member| member.voting).count()),
         ],
     );
     if mode == "leader" { common + &learners(status) } else { common }
@@ -90,15 +88,14 @@ fn learners(status: &Status) -> String {
         |role| others().filter(|other| other.health == Health::Up && other.role == Some(role)).count();
     let (followers, observers) = (synced(Role::Following), synced(Role::Observing));
     lines(
-        "zk_",
         "\t",
         &[
-            ("learners", &others().count()),
-            // What ZooKeeper called `learners` before 3.6, and many exporters still look for.
-            ("followers", &others().count()),
-            ("synced_followers", &followers),
-            ("synced_observers", &observers),
-            ("pending_syncs", &(others().count() - followers - observers)),
+            ("zk_learners", &others().count()),
+            // What ZooKeeper called `zk_learners` before 3.6, and many exporters still look for.
+            ("zk_followers", &others().count()),
+            ("zk_synced_followers", &followers),
+            ("zk_synced_observers", &observers),
+            ("zk_pending_syncs", &(others().count() - followers - observers)),
         ],
     )
 }
@@ -108,7 +105,6 @@ pub async fn conf(context: &Context, status: &Status) -> String {
     let [data_bytes, log_bytes] = directory_sizes(context).await;
     let port = |address: Option<SocketAddr>| address.map_or(-1, |address| i32::from(address.port()));
     let common = lines(
-        "",
         "=",
         &[
             ("clientPort", &port(config.client_address)),
@@ -133,7 +129,6 @@ fn ensemble(context: &Context, status: &Status) -> String {
     let listed = status.members.iter().find(|other| other.id == status.id);
     let me = listed.map_or(&context.config.roster[&status.id], |listed| &listed.member);
     let settings = lines(
-        "",
         "=",
         &[
             ("initLimit", &context.config.init_limit),
@@ -152,7 +147,7 @@ fn ensemble(context: &Context, status: &Status) -> String {
 
 pub async fn dirs(context: &Context) -> String {
     let [data_bytes, log_bytes] = directory_sizes(context).await;
-    lines("", ": ", &[("datadir_size", &data_bytes), ("logdir_size", &log_bytes)])
+    lines(": ", &[("datadir_size", &data_bytes), ("logdir_size", &log_bytes)])
 }
 
 async fn directory_sizes(context: &Context) -> [u64; 2] {
@@ -173,7 +168,6 @@ fn size(directory: &Path) -> u64 {
 
 pub fn envi() -> String {
     let facts = lines(
-        "",
         "=",
         &[
             ("zookeeper.version", &VERSION),
