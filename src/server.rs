@@ -19,17 +19,13 @@ pub enum Error {
 }
 
 /// Serves until `stop` resolves or the node fails.
-pub async fn run(
-    config: Config,
-    executor: &'static node::Executor,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
+pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let (config, mut stop) = (Arc::new(config), pin!(stop));
     allow_many_files();
     // Opening storage can take a while, and a port that is taken should not wait for that to be told.
     let listeners = Listeners::bind(&config)?;
     let (node, mut running) = tokio::select! {
-        started = node::start(config.clone(), executor) => started?,
+        started = node::start(config.clone()) => started?,
         () = &mut stop => return Ok(()),
     };
     let mut serving = listeners.serve(Context::new(node, config.clone()));

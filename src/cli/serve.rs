@@ -7,7 +7,7 @@ use std::{
     process, thread,
 };
 
-use tokio::sync::oneshot;
+use tokio::{runtime::Builder, sync::oneshot};
 use tracing_subscriber::EnvFilter;
 
 use super::{Failure, Result, exit, signals::Signals};
@@ -84,12 +84,17 @@ impl Serve {
 
     fn serve(&self, config: Config) -> Result {
         stop_on_any_panic();
-        let (executor, with_stdin) = (node::Executor::start()?, self.stop_with_stdin);
-        let config = Config { bootstrap: self.bootstrap, ..config };
-        executor.run(config.heartbeat / 4, async move {
-            let stop = asked_to_stop(Signals::catch()?, with_stdin);
-            server::run(config, executor, stop).await.map_err(Failure::new)
-        })
+        // Half the cores: consensus and the disk need some, and a worker with little to do costs more in
+        // wake-ups than it saves.
+        let workers = thread::available_parallelism()?.get().div_ceil(2);
+        let runtime =
+            Builder::new_multi_thread().worker_threads(workers).thread_name("zabra").enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            let stop = asked_to_stop(Signals::catch()?, self.stop_with_stdin);
+            server::run(Config { bootstrap: self.bootstrap, ..config }, stop).await.map_err(Failure::new)
+        });
+        runtime.shutdown_background();
+        outcome
     }
 
     fn start_logging(&self) -> Result {

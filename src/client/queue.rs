@@ -221,7 +221,9 @@ pub(super) fn request_id(call: &mut Kind) -> Option<&mut String> {
         Kind::SetAcl(write) => Some(&mut write.request_id),
         Kind::SetQuota(write) => Some(&mut write.request_id),
         Kind::RaiseSequence(write) => Some(&mut write.request_id),
-        _ => None,
+        Kind::Get(_) | Kind::List(_) | Kind::Exists(_) | Kind::MultiGet(_) | Kind::Sync(_) => None,
+        Kind::GetAcl(_) | Kind::GetQuota(_) | Kind::Watch(_) | Kind::AwaitTurn(_) | Kind::Cancel(_) => None,
+        Kind::Ping(_) | Kind::OpenSession(_) | Kind::ResumeSession(_) | Kind::CloseSession(_) => None,
     }
 }
 

@@ -48,6 +48,10 @@ struct Comparison {
 
 impl Audit {
     pub fn record(&mut self, report: &Report) {
+        // Imported states may rightly differ, until an ensemble is founded on one of them.
+        if report.membership.is_none() {
+            return;
+        }
         for &entry in report.digests.iter().chain([&(report.applied, report.digest)]) {
             if self.digests.back() != Some(&entry) {
                 self.digests.push_back(entry);

@@ -76,7 +76,7 @@ pub enum Halt {
 }
 
 /// Counts the changes of [`Quorum`]. What the replica decided before it knew of the latest is dropped.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation(pub u64);
 
 /// Whether this server has a leader to work with.

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A replica that has not reported for this long is taken to be stuck, and the server steps aside.
-const REPLICA_TIMEOUT: Duration = Duration::from_secs(30);
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -42,9 +42,13 @@ pub struct Consensus {
     /// The latest change of quorum, and when it came.
     quorum: (Generation, Quorum),
     quorum_since: Time,
+    /// An image from an earlier generation is of a state that a snapshot has since replaced.
+    installed_in: Generation,
     /// The replica's latest report, the generation that it was made in, and when it came.
     report: (Generation, Report),
     reported_at: Time,
+    /// That report was overdue, so the replica may be applying more slowly than the ensemble commits.
+    was_report_late: bool,
     /// The size of all the batches that were delivered, and what that was at the last snapshot.
     delivered_bytes: u64,
     snapshot_at_bytes: u64,
@@ -76,6 +80,8 @@ impl Consensus {
             quorum_since: now,
             report: Default::default(),
             reported_at: now,
+            was_report_late: false,
+            installed_in: Generation::default(),
             delivered_bytes: 0,
             snapshot_at_bytes: 0,
             snapshot_delay_percent: seed % 33,
@@ -169,16 +175,20 @@ impl Consensus {
                     self.audit.record(&report);
                     self.zab.reconcile(&report.roster);
                 }
-                (self.report, self.reported_at) = ((generation, *report), self.zab.listening_time());
+                let now = self.zab.listening_time();
+                self.was_report_late = now > self.reported_at + 2 * self.settings.zab.heartbeat;
+                (self.report, self.reported_at) = ((generation, *report), now);
+                self.snapshot_if_due();
             }
             // The follower waits for it as long as its stream lasts, and drops it after that.
             FromReplica::Image(Purpose::Send(to, stream), image) => {
                 self.effects.push(Effect::SendSnapshot { to, stream, image });
             }
-            _ if !is_current => {}
-            FromReplica::Image(Purpose::Store(task), image) => {
+            FromReplica::Image(Purpose::Store(task), image) if generation >= self.installed_in => {
                 self.effects.push(Effect::Store(None, task(image)))
             }
+            FromReplica::Image(..) => {}
+            _ if !is_current => {}
             FromReplica::Propose(payloads) => self.zab.propose(payloads),
             FromReplica::Confirm { id, note } => self.zab.confirm(id, note),
             FromReplica::Noted(question) => self.zab.noted(question),
@@ -221,7 +231,10 @@ impl Consensus {
         }
         self.delivered_bytes += batch.bytes() as u64;
         self.tell(ToReplica::Committed(batch));
-        // Snapshots cost about as much to write as the log that they retire.
+    }
+
+    /// Snapshots are spaced so that they cost about as much to write as the log that they retire.
+    fn snapshot_if_due(&mut self) {
         let least = self.settings.snapshot_log_bytes.max(self.report.1.snapshot_bytes / 4 * 3);
         let due = least.saturating_add(least / 100 * self.snapshot_delay_percent);
         if self.delivered_bytes - self.snapshot_at_bytes >= due {
@@ -237,6 +250,7 @@ impl Consensus {
         self.audit.forget_state();
         // No image or digest of the old state may be used from here on.
         self.announce(self.quorum.1);
+        self.installed_in = self.quorum.0;
     }
 
     fn check_rules(&mut self, membership: Option<&Membership>) {
@@ -246,9 +260,10 @@ impl Consensus {
     }
 
     fn pace(&self) -> Pace {
+        let allowed_lag = if self.was_report_late { 0 } else { UNAPPLIED_BYTES };
         if self.zab.listening_time() > self.reported_at + REPLICA_TIMEOUT {
             Pace::Stuck
-        } else if self.delivered_bytes - self.report.1.applied_bytes > UNAPPLIED_BYTES {
+        } else if self.delivered_bytes - self.report.1.applied_bytes > allowed_lag {
             Pace::Behind
         } else {
             Pace::KeepingUp

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 
 use super::{
     call::TypedCall,
-    handle::Handle,
+    handle::{Handle, Shared},
     queues::{Delivery, ReplicaInput},
 };
 use crate::{
@@ -246,7 +246,11 @@ impl<C> Connection<C> {
         self.unanswered_requests += requests.len();
         self.unanswered_bytes += bytes;
         self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
-        self.node.send(Input::Requests(self.id, requests));
+        let Shared { queues, queued_requests, .. } = &*self.node.0;
+        queues.to_replica(match queued_requests.try_take(bytes + size_of_val(&*requests)) {
+            Some(permit) => ReplicaInput::Requests(self.id, requests, permit),
+            None => ReplicaInput::Step(Input::Overflow(self.id)),
+        });
     }
 
     /// Ready once more outputs have been received.
@@ -341,14 +345,26 @@ mod tests {
         node::{self, call},
     };
 
+    async fn start(directory: &tempfile::TempDir) -> (Handle, node::Running) {
+        let mut settings = Settings::default();
+        settings.set("dataDir", directory.path().to_str().unwrap());
+        node::start(Arc::new(Config::new(&mut settings).unwrap())).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_request_that_the_replicas_queue_has_no_room_for_closes_its_connection() {
+        let directory = tempfile::tempdir().unwrap();
+        let (node, running) = start(&directory).await;
+        let _all = node.0.queued_requests.take(usize::MAX).await;
+        let error = node.connect::<()>(Caller::default()).call(Call::Ping).await.unwrap_err();
+        assert!(error.to_string().contains("limit of 268435456 bytes"), "{error}");
+        running.stop().await;
+    }
+
     #[tokio::test]
     async fn permits_are_let_go_when_the_replica_closes_a_connection_in_the_middle_of_a_call() {
-        let (directory, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
-        settings.set("dataDir", directory.path().to_str().unwrap());
-        let (node, running) =
-            node::start(Arc::new(Config::new(&mut settings).unwrap()), node::Executor::start().unwrap())
-                .await
-                .unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let (node, running) = start(&directory).await;
         let mut connection = node.connect(Caller::default());
         connection.call(call::OpenSession(None, 40_000)).await.unwrap();
 

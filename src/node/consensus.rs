@@ -40,6 +40,7 @@ pub(super) struct ConsensusTask {
     pub elections: watch::Sender<VecDeque<Election>>,
     /// When to log the reason for not being ready, if it has not changed by then.
     pub reason_due: Option<Instant>,
+    pub is_stopping: bool,
     #[cfg(feature = "testing")]
     pub trap: crate::crash::Trap,
 }
@@ -55,18 +56,17 @@ impl ConsensusTask {
     ) -> Option<Halt> {
         let (mut waiting, mut ticks) = (Vec::new(), clock.ticks());
         self.reason_due = Some(Instant::now() + REASON_DELAY);
+        inputs.extend(self.is_stopping.then_some(Input::Stop));
         loop {
             tokio::select! {
                 biased;
                 _ = self.queue.recv_many(&mut waiting, INPUTS_AT_ONCE) => {}
                 _ = ticks.tick() => {}
             }
-            for input in waiting.drain(..) {
-                inputs.extend(match input {
-                    ConsensusInput::Step(input) => Some(input),
-                    ConsensusInput::Peer(event) => self.take_from_peer(event),
-                    ConsensusInput::DiskFailed => return None,
-                });
+            let has_disk_failed = waiting.iter().any(|input| matches!(input, ConsensusInput::DiskFailed));
+            inputs.extend(waiting.drain(..).filter_map(|input| self.take(input)));
+            if has_disk_failed {
+                return None;
             }
             #[cfg(feature = "testing")]
             inputs.iter().for_each(|input| self.trap.on_input(input));
@@ -91,6 +91,15 @@ impl ConsensusTask {
             .into_iter()
             .filter(|it| matches!(it, ConsensusInput::Peer(_) | ConsensusInput::Step(Input::Stop)));
         lasting.for_each(|input| self.node.0.queues.to_consensus(input));
+    }
+
+    fn take(&mut self, input: ConsensusInput) -> Option<Input> {
+        self.is_stopping |= matches!(input, ConsensusInput::Step(Input::Stop));
+        match input {
+            ConsensusInput::Step(input) => Some(input),
+            ConsensusInput::Peer(event) => self.take_from_peer(event),
+            ConsensusInput::DiskFailed => None,
+        }
     }
 
     fn take_from_peer(&mut self, event: peer::Event) -> Option<Input> {

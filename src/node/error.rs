@@ -7,7 +7,7 @@ use crate::{consensus::Halt, model::ServerId, storage, takeover};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Network(io::Error),
+    Io(io::Error),
     #[error(transparent)]
     Storage(#[from] storage::Error),
     #[error(

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     consensus,
+    limits::Pool,
     model::{Error, Role, ServerId, Status},
 };
 
@@ -32,6 +33,8 @@ pub(super) struct Shared {
     pub next_connection: AtomicU64,
     /// Those with requests that are not yet answered.
     pub busy_connections: AtomicUsize,
+    /// The bytes of the requests in the replica's queue, which stay there even if their clients hang up.
+    pub queued_requests: Pool,
 }
 
 /// One change of this server's role.

@@ -1,10 +1,11 @@
 //! Runs consensus and the replica on tokio, and gives front ends a handle to them.
 //!
 //! ```text
-//! connections <──> replica (a thread) <──> consensus (a task) <──> peers, disk (a thread)
+//! connections <──> replica <──> consensus <──> peers, disk
 //! ```
 //!
 //! Each of the two has one queue. It takes all that is waiting, steps once, and carries out the effects.
+//! Consensus and the peers have a thread to themselves, so that no work for clients delays a heartbeat.
 
 pub mod call;
 mod clock;
@@ -12,7 +13,6 @@ mod connection;
 mod consensus;
 mod disk;
 mod error;
-mod executor;
 mod handle;
 pub mod lock;
 mod metrics;
@@ -20,18 +20,18 @@ mod queues;
 mod recovery;
 mod replica;
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc, thread};
 
 pub use connection::{Connection, Received, Traffic};
 pub use error::Error;
-pub use executor::Executor;
 pub use handle::{Election, Handle};
 pub use metrics::{Latency, Metrics};
 pub use queues::Inspection;
 pub use recovery::check;
 use tokio::{
+    runtime,
     sync::{mpsc, watch},
-    task::{JoinHandle, spawn_blocking},
+    task::JoinHandle,
 };
 
 use self::{
@@ -44,6 +44,7 @@ use self::{
 use crate::{
     config::Config,
     consensus::{Halt, Input},
+    limits::{Pool, WAITING_WRITE_BYTES},
     peer::Network,
     storage,
 };
@@ -55,12 +56,24 @@ pub struct Running {
 }
 
 /// Opens the data directory, applies what is known to be committed, and looks for a leader.
-pub async fn start(config: Arc<Config>, executor: &'static Executor) -> Result<(Handle, Running), Error> {
+/// The replica runs on the caller's runtime, with the connections.
+pub async fn start(config: Arc<Config>) -> Result<(Handle, Running), Error> {
+    let own = runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Io)?;
+    let started = own.spawn(launch(config, runtime::Handle::current()));
+    // It ends with the process, since a failed disk may hold one of its blocking threads for ever.
+    thread::Builder::new()
+        .name("consensus".into())
+        .spawn(move || own.block_on(pending::<()>()))
+        .map_err(Error::Io)?;
+    started.await?
+}
+
+async fn launch(config: Arc<Config>, clients: runtime::Handle) -> Result<(Handle, Running), Error> {
     let ((consensus, queue), (replica, replica_queue)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let (reporter, queues) = (consensus.clone(), Queues { consensus, replica });
     let report = move |event| drop(reporter.send(ConsensusInput::Peer(event)));
-    let network = Network::start(config.clone(), report).await.map_err(Error::Network)?;
+    let network = Network::start(config.clone(), report).await.map_err(Error::Io)?;
 
     let opened = recovery::open(config.clone()).await?;
     let (status, elections) = (watch::Sender::new(opened.consensus.status()), watch::Sender::default());
@@ -71,6 +84,7 @@ pub async fn start(config: Arc<Config>, executor: &'static Executor) -> Result<(
         metrics: Arc::default(),
         next_connection: 1.into(),
         busy_connections: 0.into(),
+        queued_requests: Pool::new(WAITING_WRITE_BYTES),
     }));
     let task = ConsensusTask {
         config,
@@ -80,10 +94,11 @@ pub async fn start(config: Arc<Config>, executor: &'static Executor) -> Result<(
         status,
         elections,
         reason_due: None,
+        is_stopping: false,
         #[cfg(feature = "testing")]
         trap: crate::crash::Trap::from_environment(),
     };
-    let task = tokio::spawn(run(opened, task, replica_queue, executor));
+    let task = tokio::spawn(run(opened, task, replica_queue, clients));
     // The first step gives the status what the replica holds.
     let _ = node.status().changed().await;
     Ok((node.clone(), Running { node, task }))
@@ -95,16 +110,16 @@ async fn run(
     mut opened: Opened,
     mut task: ConsensusTask,
     mut queue: mpsc::UnboundedReceiver<ReplicaInput>,
-    executor: &'static Executor,
+    clients: runtime::Handle,
 ) -> Result<(), Error> {
     loop {
         let Opened { consensus, first_inputs, replica, directory, clock } = opened;
         let (disk, queues) = (Disk::start(directory, task.node.clone()), task.node.0.queues.clone());
-        let thread = spawn_blocking(move || replica::run(replica, queue, &queues, clock, executor));
+        let replica = clients.spawn(replica::run(replica, queue, queues, clock));
         let halt = task.run(consensus, first_inputs, &disk, clock).await;
         task.status.send_modify(|status| status.ready = false);
         task.node.0.queues.to_replica(ReplicaInput::End);
-        queue = thread.await?;
+        queue = replica.await?;
         let closed = disk.close().await;
         task.forget_run();
         opened = match (closed, halt) {

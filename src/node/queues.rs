@@ -1,12 +1,12 @@
-//! The queues of the consensus task and the replica's thread. Each sender bounds what it has in them.
+//! The queues of the consensus task and the replica's task. Each sender bounds what it has in them.
 
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     consensus,
-    limits::Charge,
+    limits::{Charge, Permit},
     peer,
-    replica::{self, ConnectionId, ConnectionReport, Output},
+    replica::{self, ConnectionId, ConnectionReport, Output, Request},
     snapshot::Image,
     state::Caller,
 };
@@ -27,6 +27,7 @@ pub(super) enum ConsensusInput {
 pub(super) enum ReplicaInput {
     Open { id: ConnectionId, caller: Caller, outputs: mpsc::UnboundedSender<Delivery> },
     Step(replica::Input),
+    Requests(ConnectionId, Vec<Request>, Permit),
     Inspect(oneshot::Sender<Inspection>),
     End,
 }

@@ -1,37 +1,33 @@
-//! The thread that owns the replica: it takes all the input that is waiting, steps, and hands out the effects.
+//! The task that owns the replica: it takes all the input that is waiting, steps, and hands out the effects.
 
 use rustc_hash::FxHashMap;
 use tokio::{sync::mpsc, task::yield_now};
 
 use super::{
     clock::Clock,
-    executor::Executor,
     queues::{ConsensusInput, Delivery, Inspection, Queues, ReplicaInput},
 };
 use crate::replica::{Effect, Input, Replica};
 
 /// Runs until [`ReplicaInput::End`], which closes every client's connection, and gives the queue back.
-pub(super) fn run(
+pub(super) async fn run(
     mut replica: Replica,
     mut queue: mpsc::UnboundedReceiver<ReplicaInput>,
-    queues: &Queues,
+    queues: Queues,
     clock: Clock,
-    executor: &Executor,
 ) -> mpsc::UnboundedReceiver<ReplicaInput> {
     let (mut clients, mut ticks) = (FxHashMap::default(), clock.ticks());
     let (mut waiting, mut inputs, mut inspections, mut is_over) = (Vec::new(), Vec::new(), Vec::new(), false);
     while !is_over {
-        executor.wait_for(async {
-            // What the last step produced should be on the wire before the next begins.
-            if !queue.is_empty() {
-                yield_now().await;
-            }
-            tokio::select! {
-                biased;
-                _ = queue.recv_many(&mut waiting, usize::MAX) => {}
-                _ = ticks.tick() => {}
-            }
-        });
+        // What the last step produced should be on the wire before the next begins.
+        if !queue.is_empty() {
+            yield_now().await;
+        }
+        tokio::select! {
+            biased;
+            _ = queue.recv_many(&mut waiting, usize::MAX) => {}
+            _ = ticks.tick() => {}
+        }
         for input in waiting.drain(..) {
             match input {
                 ReplicaInput::Open { id, caller, outputs } => {
@@ -46,6 +42,7 @@ pub(super) fn run(
                     crate::crash::before_step(&input);
                     inputs.push(input);
                 }
+                ReplicaInput::Requests(id, requests, _permit) => inputs.push(Input::Requests(id, requests)),
                 ReplicaInput::Inspect(reply) => inspections.push(reply),
                 ReplicaInput::End => is_over = true,
             }

@@ -57,6 +57,8 @@ pub struct Settings {
 pub enum Input {
     Open(ConnectionId, Caller),
     Requests(ConnectionId, Vec<Request>),
+    /// Requests were dropped, because too many are waiting.
+    Overflow(ConnectionId),
     /// The client has gone. Its writes go ahead, and its session lives on.
     Close(ConnectionId),
     Consensus(ToReplica),
@@ -137,6 +139,7 @@ impl Replica {
                 // They are never looked at, and their connection closes when the server stops.
                 Input::Requests(..) if self.is_stopping => {}
                 Input::Requests(id, requests) => self.submit(id, requests),
+                Input::Overflow(id) => self.overflow(id),
                 Input::Close(id) => drop(self.remove(id)),
                 Input::Consensus(message) => {
                     self.now = clock();
@@ -273,11 +276,8 @@ impl Replica {
         connection.session.inspect(|session| self.leases.hear(session.id, self.now));
         for Request { tag, call } in requests {
             let call = match call {
-                // Refusing just this one would let the connection's later writes overtake it.
                 Call::Write { .. } if self.outbox.bytes() >= self.settings.waiting_write_bytes => {
-                    let limit = self.settings.waiting_write_bytes;
-                    let cause = format!("this server is at its limit of {limit} bytes of writes in flight");
-                    return self.close(id, Error::Unavailable(cause));
+                    return self.overflow(id);
                 }
                 Call::Write { command, retry } => match self.take_write(id, tag, command, retry) {
                     Ok(()) => continue,
@@ -297,6 +297,13 @@ impl Replica {
                 connection.push_call(tag, call, barrier);
             }
         }
+    }
+
+    /// Refusing just one write would let the connection's later writes overtake it.
+    fn overflow(&mut self, id: ConnectionId) {
+        let limit = self.settings.waiting_write_bytes;
+        let cause = format!("this server is at its limit of {limit} bytes of writes in flight");
+        self.close(id, Error::Unavailable(cause));
     }
 
     fn take_write(

@@ -86,7 +86,7 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     KeepingUp,
-    /// Nothing more is acked or committed.
+    /// No more is acked, and an established leader commits no more.
     Behind,
     /// The server leaves the protocol too.
     Stuck,

@@ -126,7 +126,7 @@ impl Leader {
         self.discover(core)?;
         self.check_quorum(core)?;
         self.sync_learners(core);
-        if core.pace == Pace::KeepingUp {
+        if core.pace == Pace::KeepingUp || !self.is_established() {
             self.commit(core);
         }
         self.seal_if_due(core);

@@ -190,12 +190,31 @@ fn a_busy_replica_causes_no_election_and_a_frozen_server_does() {
 fn writes_commit_while_the_leaders_replica_is_busy_until_it_is_taken_for_stuck() {
     let mut world = ensemble(3);
     world.set_busy(3);
-    world.run_for(ms(20_000));
+    world.run_for(ms(4000));
     assert_eq!(world.create(1, "/meanwhile").epoch(), Epoch(1));
     assert!(!world.has(3, "/meanwhile"));
 
-    world.run_until("another leads", |world| world.leader() == Some(2));
+    world.run_for(ms(1500));
+    assert_eq!(world.leader(), Some(2));
     assert_eq!(world.reasons(3).last(), Some(&Reason::StateStuck));
     world.set_frozen(3, false);
     world.settle(&[1, 2, 3]);
+}
+
+#[test]
+fn a_leader_whose_replica_is_slow_step_after_step_commits_no_faster_than_it_applies() {
+    let mut world = ensemble(3);
+    world.set_busy(3);
+    let zxid = world.create(1, "/slow");
+    world.run_for(ms(500));
+    world.set_frozen(3, false);
+    world.run_until("its late report has come", |world| world.status(3).applied_zxid == zxid);
+    world.set_busy(3);
+
+    world.create(1, "/first");
+    let client = world.begin_create(1, "/second");
+    world.run_for(ms(500));
+    assert!(!world.is_answered(client));
+    world.set_frozen(3, false);
+    assert_eq!(world.reply(client).unwrap().0.epoch(), Epoch(1));
 }
