@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use crate::model::{Acl, Grant, Identity, Perms, SessionId, Stat, Zxid};
+use crate::model::{Acl, Grant, Identity, Perms, Stat, Zxid};
 
 const NULL: i32 = -1;
 
@@ -115,7 +115,7 @@ impl<'a> Reader<'a> {
             version: self.int()?,
             cversion: self.int()?,
             aversion: self.int()?,
-            ephemeral_owner: Some(SessionId(self.long()? as u64)).filter(|owner| owner.0 != 0),
+            ephemeral_owner: Some(crate::model::SessionId(self.long()? as u64)).filter(|owner| owner.0 != 0),
             data_length: self.int()? as u32,
             num_children: self.int()? as u32,
             pzxid: self.zxid()?,
@@ -209,7 +209,7 @@ mod tests {
 
     #[test]
     fn values_come_back_as_they_were_written() {
-        let owner = Some(SessionId(u64::MAX));
+        let owner = Some(crate::model::SessionId(u64::MAX));
         let stat = Stat { mzxid: Zxid(7), cversion: -3, ephemeral_owner: owner, ..Stat::default() };
         let acl = Acl::new(vec![Grant { identity: Identity::new("ip", "::1"), perms: Perms::READ }]);
         let mut writer = Writer::default();

@@ -41,7 +41,7 @@ pub(super) struct ConnectArgs {
     #[arg(long, global = true, env = "ZABRA_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// That certificate's key, if it has a file of its own
-    #[arg(long, global = true, env = "ZABRA_TLS_KEY", value_name = "FILE")]
+    #[arg(long, global = true, env = "ZABRA_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// The name in the servers' certificates, if it is not their host
     #[arg(long, global = true, env = "ZABRA_TLS_NAME", value_name = "NAME")]
