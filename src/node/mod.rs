@@ -58,7 +58,8 @@ pub struct Running {
 /// Opens the data directory, applies what is known to be committed, and looks for a leader.
 /// The replica runs on the caller's runtime, with the connections.
 pub async fn start(config: Arc<Config>) -> Result<(Handle, Running), Error> {
-    let own = runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Io)?;
+    let own =
+        runtime::Builder::new_current_thread().thread_name("disk").enable_all().build().map_err(Error::Io)?;
     let started = own.spawn(launch(config, runtime::Handle::current()));
     // It ends with the process, since a failed disk may hold one of its blocking threads for ever.
     thread::Builder::new()

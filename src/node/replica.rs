@@ -19,15 +19,15 @@ pub(super) async fn run(
     let (mut clients, mut ticks) = (FxHashMap::default(), clock.ticks());
     let (mut waiting, mut inputs, mut inspections, mut is_over) = (Vec::new(), Vec::new(), Vec::new(), false);
     while !is_over {
-        // What the last step produced should be on the wire before the next begins.
-        if !queue.is_empty() {
-            yield_now().await;
-        }
         tokio::select! {
             biased;
             _ = queue.recv_many(&mut waiting, usize::MAX) => {}
             _ = ticks.tick() => {}
         }
+        // The connections that are ready run first. They send the last step's outputs, and their requests
+        // join this step, and so share one message to the leader and one sync.
+        yield_now().await;
+        waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
         for input in waiting.drain(..) {
             match input {
                 ReplicaInput::Open { id, caller, outputs } => {
