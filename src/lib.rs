@@ -31,6 +31,8 @@ mod jute;
 #[cfg(feature = "server")]
 mod limits;
 #[cfg(feature = "server")]
+mod logging;
+#[cfg(feature = "server")]
 mod node;
 #[cfg(feature = "server")]
 mod peer;

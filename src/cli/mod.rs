@@ -14,6 +14,7 @@ mod input;
 mod lock;
 mod multi;
 mod output;
+mod prune;
 mod read;
 mod remote;
 mod serve;

@@ -13,7 +13,7 @@ use tracing_subscriber::EnvFilter;
 use super::{Failure, Result, exit, signals::Signals};
 use crate::{
     config::{self, Config, Settings},
-    node, peer, server, tls,
+    logging, node, peer, server, tls,
 };
 
 #[derive(clap::Args)]
@@ -73,13 +73,16 @@ impl Serve {
             .config
             .load()
             .and_then(|config| if self.check { check(&config) } else { self.serve(config) });
-        match (outcome, self.log_format) {
+        let outcome = match (outcome, self.log_format) {
             (Err(Failure { code, message: Some(message) }), LogFormat::Json) => {
                 tracing::error!("{message}");
                 Err(Failure::silent(code))
             }
             (outcome, _) => outcome,
-        }
+        };
+        let code = outcome.as_ref().map_or_else(|failure| failure.code, |()| 0);
+        logging::finish(move || process::exit(code.into()));
+        outcome
     }
 
     fn serve(&self, config: Config) -> Result {
@@ -101,10 +104,7 @@ impl Serve {
         // A misspelt level parses as a module name, and would silence everything without the `info` here.
         let filter = EnvFilter::try_new(format!("info,{}", self.log))
             .map_err(|error| Failure::bad_input(format!("--log: {error}")))?;
-        let logger = tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_writer(io::stderr)
-            .log_internal_errors(false);
+        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(logging::writer());
         match self.log_format {
             LogFormat::Text => logger
                 .with_target(false)
@@ -149,6 +149,7 @@ pub(super) fn key_and_value(text: &str) -> Result<(String, String), &'static str
 fn stop_on_any_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        logging::finish(|| process::abort());
         report(panic);
         process::abort();
     }));

@@ -10,6 +10,7 @@ use super::{
     exit,
     input::{self, Value},
     output::{self, stat_json},
+    prune::prune,
     signals::Signals,
 };
 use crate::{
@@ -58,7 +59,7 @@ pub(super) struct Set {
 #[derive(clap::Args)]
 pub(super) struct Delete {
     path: Path,
-    /// Delete all below it too, at once
+    /// Delete all below it too: at once, or in batches if that is too much for one write
     #[arg(short, short_alias = 'R', long)]
     recursive: bool,
     #[command(flatten)]
@@ -166,7 +167,20 @@ impl Delete {
     pub async fn run(self, remote: &mut Remote) -> Result {
         let (client, version) = (self.idempotency.writer(remote.client().await?), self.condition.version);
         let nodes = match self.recursive {
-            true => client.delete_all(self.path, version).await?,
+            true => match client.delete_all(&self.path, version).await {
+                // A version or a request id is a promise about one write, which batches cannot keep.
+                Err(Error::OverLimit { .. })
+                    if version.is_none() && self.idempotency.request_id.is_none() =>
+                {
+                    prune(&client, self.path).await?
+                }
+                Err(error @ Error::OverLimit { .. }) => {
+                    return Err(
+                        Failure::from(error).and("to delete it in batches, leave out -v and --request-id")
+                    );
+                }
+                deleted => deleted?,
+            },
             false => client.delete(self.path, version).await.map(|()| 1)?,
         };
         remote.out().quietly(|| json!({ "deleted": nodes }))

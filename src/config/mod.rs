@@ -18,7 +18,7 @@ mod value;
 use std::{
     net::{SocketAddr, ToSocketAddrs},
     ops::RangeInclusive,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -87,6 +87,8 @@ pub struct Config {
     pub catch_up_bytes: usize,
     pub watch_history_bytes: usize,
     pub min_free_bytes: u64,
+    /// The size of the smaller of the two directories' file systems.
+    pub volume_bytes: u64,
 
     /// `None` if clients are served only over TLS.
     pub client_address: Option<SocketAddr>,
@@ -132,6 +134,8 @@ impl Config {
     /// Takes every setting out of `s`, leaving only its warnings.
     pub fn new(s: &mut Settings) -> Result<Config, Error> {
         let data_dir = data_dir(s)?;
+        let log_dir = s.take("dataLogDir")?.unwrap_or_else(|| data_dir.clone());
+        let volume_bytes = volume_bytes(&data_dir).min(volume_bytes(&log_dir));
         let (id, roster) = ensemble::read(s, &data_dir)?;
         let (client_address, secure_client_address) = client_addresses(s, &roster[&id])?;
         let peer_listen_address = ensemble::listen_address(s, &roster[&id])?;
@@ -145,7 +149,7 @@ impl Config {
         let config = Config {
             id,
             roster,
-            log_dir: s.take("dataLogDir")?.unwrap_or_else(|| data_dir.clone()),
+            log_dir,
             data_dir,
             peer_listen_address,
             peer_secret: security::peer_secret(s)?,
@@ -165,10 +169,11 @@ impl Config {
             scrub_interval: s.millis("scrubIntervalMs", 10_000)?,
             max_value_bytes,
             max_frame_bytes,
-            snapshot_log_bytes: s.bytes("snapshotLogBytes", 64 * MIB)? as u64,
+            snapshot_log_bytes: s.bytes("snapshotLogBytes", (64 * MIB).min(volume_bytes / 16))? as u64,
             catch_up_bytes: s.bytes("catchUpBytes", 32 * MIB)?,
             watch_history_bytes: s.bytes("watchHistoryBytes", 32 * MIB)?,
-            min_free_bytes: s.bytes("minFreeDiskBytes", 256 * MIB)? as u64,
+            min_free_bytes: s.bytes("minFreeDiskBytes", (256 * MIB).min(volume_bytes / 8))? as u64,
+            volume_bytes: volume_bytes as u64,
             client_address,
             secure_client_address,
             port_unification,
@@ -222,6 +227,13 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// The size of the file system that holds `directory`, or will once it is made. Some report none.
+fn volume_bytes(directory: &Path) -> usize {
+    let volume =
+        directory.ancestors().chain([Path::new(".")]).find_map(|path| rustix::fs::statvfs(path).ok());
+    volume.map(|it| (it.f_blocks * it.f_frsize) as usize).filter(|&bytes| bytes > 0).unwrap_or(usize::MAX)
 }
 
 fn data_dir(s: &mut Settings) -> Result<PathBuf, Error> {

@@ -185,6 +185,7 @@ fn replica_settings(config: &Config) -> replica::Settings {
 
 fn disk_settings(config: &Config) -> storage::Settings {
     let mut settings = storage::Settings::new(config.data_dir.clone(), config.log_dir.clone());
+    settings.segment_bytes = settings.segment_bytes.min(config.volume_bytes / 32);
     // Starting a segment takes several syncs. A majority should not be doing so at once.
     settings.segment_bytes -= fastrand::u64(..settings.segment_bytes / 3);
     settings.ballast_bytes = BALLAST_BYTES.min(config.min_free_bytes / 8);

@@ -180,9 +180,12 @@ impl Story {
     /// Waits for the survivors' leader, which must have had the highest zxid, and a higher epoch.
     async fn elect(&mut self) -> ServerId {
         let leader = self.ensemble.leader().await;
+        let epoch = self.ensemble.status(leader).await.epoch;
+        for id in self.ensemble.live() {
+            self.ensemble.logged(id, &format!("epoch={}", epoch.0)).await;
+        }
         let best = self.ensemble.live().into_iter().map(|id| self.zxid_in_election(id)).max();
         assert_eq!(Some(self.zxid_in_election(leader)), best);
-        let epoch = self.ensemble.status(leader).await.epoch;
         assert!(epoch > self.epoch);
         self.epoch = epoch;
         leader

@@ -15,6 +15,7 @@ use prometheus_client::{
 
 use crate::{
     api::Context,
+    logging,
     model::{Health, MemberStatus, Role, Status},
     node::{Handle, Latency, Metrics},
 };
@@ -60,6 +61,11 @@ impl Encoder<'_> {
         self.gauge("last_zxid", "The last record in its log.", status.last_zxid.0)?;
         self.gauge("applied_zxid", "The last record that it applied.", status.applied_zxid.0)?;
         self.gauge("membership_settled", "1 if all participants have their seats.", status.settled.into())?;
+        self.counter(
+            "log_lines_dropped",
+            "Lines that standard error was too slow for.",
+            &logging::dropped_lines().into(),
+        )?;
         self.counter("elections", "Elections that it has entered.", &metrics.elections)
     }
 

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::Cli;
 use crate::harness::{Ensemble, zabra};
+use zabra::client::NewNode;
 
 #[tokio::test]
 async fn nodes_are_made_read_changed_and_deleted() {
@@ -191,4 +192,19 @@ async fn an_import_keeps_data_acls_and_counters() {
     let other = Ensemble::running(1).await;
     Cli(&other).piped(everything.as_bytes(), "--login ann:secret import /").await.success();
     assert_eq!(Cli(&other).json("--login ann:secret get /b/sealed/in").await["data"], Value::from("1"));
+}
+
+#[tokio::test]
+#[ignore = "keeps a core busy for a minute"]
+async fn a_subtree_that_is_too_large_for_one_write_is_deleted_in_batches() {
+    let ensemble = Ensemble::running(1).await;
+    let (cli, client) = (Cli(&ensemble), ensemble.client().await);
+    // Each of these nodes counts for over 30,000 bytes of the 256 MiB that one write may delete.
+    let (long, deep) = ("n".repeat(30_000), "/d".repeat(499));
+    for branch in 0..19 {
+        client.create_with(NewNode::new(format!("/big/{long}/{branch}{deep}")).parents()).await.unwrap();
+    }
+    cli.fails("delete -r /big -v 0", 8, "to delete it in batches, leave out -v").await;
+    assert_eq!(cli.json("delete -r /big").await["deleted"], 2 + 19 * 500);
+    assert_eq!(client.list("/").await.unwrap(), ["zookeeper"]);
 }

@@ -2,10 +2,18 @@ use std::{fs, net::TcpListener};
 
 use rustix::process::Signal;
 use serde_json::Value;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
 use zabra::model::ServerId;
 
 use super::Cli;
-use crate::harness::Ensemble;
+use crate::{
+    harness::{DEADLINE, Ensemble, eventually},
+    operations::Page,
+};
 
 const ONE: ServerId = ServerId(1);
 
@@ -62,4 +70,30 @@ async fn checking_a_file_starts_nothing() {
     let report = Cli(&ensemble).ok("serve --check -c zoo.cfg").await;
     assert!(report.contains("server 4") && report.ends_with("server.4=localhost:2888:3888:participant\n"));
     assert!(!ensemble.dir().join("data").exists());
+}
+
+#[tokio::test]
+async fn a_log_reader_that_is_stuck_holds_up_neither_serving_nor_stopping() {
+    let ensemble = Ensemble::new(1);
+    // Nothing reads its standard error.
+    let mut server =
+        Cli(&ensemble).start(&format!("serve --log debug --config {}", ensemble.config_file(ONE).display()));
+    ensemble.status_when(ONE, "readiness", |status| status.ready).await;
+    let address = ensemble.address(ONE);
+    let overflow = async || {
+        for _ in 0..1000 {
+            // Each is logged, as a connection of no known protocol.
+            let mut stream = TcpStream::connect(address).await.unwrap();
+            stream.write_all(b"????").await.unwrap();
+            assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);
+        }
+        let metrics = Page::get(address, "/metrics").await.body;
+        let dropped = metrics.lines().find_map(|line| line.strip_prefix("zabra_log_lines_dropped_total "));
+        (dropped.unwrap() != "0").then_some(())
+    };
+    timeout(DEADLINE, eventually("lines to be dropped", overflow)).await.unwrap();
+    ensemble.client().await.create("/served", "").await.unwrap();
+
+    server.signal(Signal::TERM);
+    assert_eq!(timeout(DEADLINE, server.child.wait()).await.unwrap().unwrap().code(), Some(0));
 }

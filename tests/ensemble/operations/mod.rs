@@ -64,14 +64,14 @@ async fn exchange(address: SocketAddr, request: &str) -> String {
 }
 
 /// An HTTP response.
-struct Page {
+pub struct Page {
     code: u16,
     head: String,
-    body: String,
+    pub body: String,
 }
 
 impl Page {
-    async fn get(address: SocketAddr, target: &str) -> Page {
+    pub async fn get(address: SocketAddr, target: &str) -> Page {
         Page::ask(address, &format!("GET {target}"), &format!("host: {address}")).await
     }
 

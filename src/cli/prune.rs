@@ -1,0 +1,46 @@
+//! Deletes a subtree that is too large for one write.
+
+use super::{Failure, Result, output};
+use crate::{
+    client::{Client, Transaction},
+    lock::unless_missing,
+    model::{Error, OpResult, Path},
+};
+
+/// How many subtrees one write tries to delete.
+const BATCH: usize = 1000;
+
+/// Deletes `top` from the bottom up, and gives the number of nodes. Others may be deleting them too.
+pub(super) async fn prune(client: &Client, top: Path) -> Result<u64> {
+    let progress = output::progress("{spinner} Deleted {human_pos} nodes");
+    let mut batches = vec![vec![top]];
+    while let Some(mut paths) = batches.pop() {
+        let transaction = paths.iter().fold(Transaction::new(), |steps, path| steps.delete_all(path, None));
+        let error = match client.commit(transaction).await {
+            Ok(results) => {
+                let nodes = |result| if let OpResult::Deleted { nodes } = result { nodes } else { 0 };
+                progress.inc(results.into_iter().map(nodes).sum());
+                continue;
+            }
+            Err(Error::Step { cause, .. }) => *cause,
+            Err(error) => error,
+        };
+        match (error, &paths[..]) {
+            (Error::NoNode(_), [_]) => {}
+            (Error::OverLimit { .. }, [parent]) => {
+                let names = unless_missing(client.list(parent).await)?.unwrap_or_default();
+                let children = names.iter().map(|name| parent.join(name)).collect::<Result<Vec<_>, _>>()?;
+                batches.push(paths);
+                batches.extend(children.chunks(BATCH).map(<[Path]>::to_vec));
+            }
+            (Error::NoNode(_) | Error::OverLimit { .. }, _) => {
+                batches.extend([paths.split_off(paths.len() / 2), paths]);
+            }
+            (error, _) => {
+                let note = format!("{} nodes had been deleted by then", progress.position());
+                return Err(Failure::from(error).and(note));
+            }
+        }
+    }
+    Ok(progress.position())
+}
