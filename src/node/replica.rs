@@ -18,16 +18,21 @@ pub(super) async fn run(
 ) -> mpsc::UnboundedReceiver<ReplicaInput> {
     let (mut clients, mut ticks) = (FxHashMap::default(), clock.ticks());
     let (mut waiting, mut inputs, mut inspections, mut is_over) = (Vec::new(), Vec::new(), Vec::new(), false);
+    let mut is_busy = false;
     while !is_over {
+        is_busy |= !queue.is_empty();
         tokio::select! {
             biased;
             _ = queue.recv_many(&mut waiting, usize::MAX) => {}
             _ = ticks.tick() => {}
         }
-        // The connections that are ready run first. They send the last step's outputs, and their requests
-        // join this step, and so share one message to the leader and one sync.
-        yield_now().await;
-        waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+        // Under load, the connections that are ready run first. They send the last step's outputs, and
+        // their requests join this step, and so share one message to the leader and one sync.
+        if is_busy {
+            yield_now().await;
+            waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+        }
+        is_busy = waiting.len() > 1;
         for input in waiting.drain(..) {
             match input {
                 ReplicaInput::Open { id, caller, outputs } => {
