@@ -33,7 +33,8 @@ pub fn dropped_lines() -> u64 {
 /// Writes the queued lines, for a process that is about to end. If it is still running a little later,
 /// because this or a later write to standard error is stuck, `end` is called.
 pub fn finish(end: impl FnOnce() + Send + 'static) {
-    thread::spawn(|| {
+    // The process may be ending because it cannot start threads.
+    let _ = thread::Builder::new().spawn(|| {
         thread::sleep(PATIENCE);
         end();
     });

@@ -1,5 +1,7 @@
 //! Deletes a subtree that is too large for one write.
 
+use indicatif::ProgressBar;
+
 use super::{Failure, Result, output};
 use crate::{
     client::{Client, Transaction},
@@ -13,6 +15,14 @@ const BATCH: usize = 1000;
 /// Deletes `top` from the bottom up, and gives the number of nodes. Others may be deleting them too.
 pub(super) async fn prune(client: &Client, top: Path) -> Result<u64> {
     let progress = output::progress("{spinner} Deleted {human_pos} nodes");
+    let outcome = delete_in_batches(client, top, &progress).await;
+    let nodes = progress.position();
+    outcome
+        .map(|()| nodes)
+        .map_err(|error| Failure::from(error).and(format!("{nodes} nodes had been deleted by then")))
+}
+
+async fn delete_in_batches(client: &Client, top: Path, progress: &ProgressBar) -> Result<(), Error> {
     let mut batches = vec![vec![top]];
     while let Some(mut paths) = batches.pop() {
         let transaction = paths.iter().fold(Transaction::new(), |steps, path| steps.delete_all(path, None));
@@ -36,11 +46,8 @@ pub(super) async fn prune(client: &Client, top: Path) -> Result<u64> {
             (Error::NoNode(_) | Error::OverLimit { .. }, _) => {
                 batches.extend([paths.split_off(paths.len() / 2), paths]);
             }
-            (error, _) => {
-                let note = format!("{} nodes had been deleted by then", progress.position());
-                return Err(Failure::from(error).and(note));
-            }
+            (error, _) => return Err(error),
         }
     }
-    Ok(progress.position())
+    Ok(())
 }

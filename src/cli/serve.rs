@@ -73,16 +73,17 @@ impl Serve {
             .config
             .load()
             .and_then(|config| if self.check { check(&config) } else { self.serve(config) });
-        let outcome = match (outcome, self.log_format) {
+        let code = outcome.as_ref().map_or_else(|failure| failure.code, |()| 0);
+        logging::finish(move || process::exit(code.into()));
+        match (outcome, self.log_format) {
             (Err(Failure { code, message: Some(message) }), LogFormat::Json) => {
-                tracing::error!("{message}");
+                // This line must not be dropped, so it does not go through the queue.
+                let logger = tracing_subscriber::fmt().with_writer(io::stderr).json().flatten_event(true);
+                tracing::subscriber::with_default(logger.finish(), || tracing::error!("{message}"));
                 Err(Failure::silent(code))
             }
             (outcome, _) => outcome,
-        };
-        let code = outcome.as_ref().map_or_else(|failure| failure.code, |()| 0);
-        logging::finish(move || process::exit(code.into()));
-        outcome
+        }
     }
 
     fn serve(&self, config: Config) -> Result {

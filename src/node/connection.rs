@@ -134,7 +134,9 @@ impl<C> Connection<C> {
     pub fn submit(&mut self, calls: impl Iterator<Item = (Call, C, usize)>) {
         let (room, room_bytes) = self.room();
         let (mut requests, mut bytes) = (Vec::with_capacity(calls.size_hint().0.min(room)), 0);
+        let mut own_bytes = 0;
         for (call, context, size) in calls {
+            own_bytes += size;
             bytes += size + surcharge(&call);
             self.is_attaching = matches!(
                 call,
@@ -147,7 +149,7 @@ impl<C> Connection<C> {
             }
         }
         if !requests.is_empty() {
-            self.send(requests, bytes);
+            self.send(requests, bytes, own_bytes);
         }
     }
 
@@ -187,7 +189,7 @@ impl<C> Connection<C> {
             return Err(error.clone());
         }
         let is_write = matches!(call, Call::Write { .. });
-        self.send(vec![Request { tag: 0, call }], 0);
+        self.send(vec![Request { tag: 0, call }], 0, 0);
         loop {
             let events = self.received.len();
             poll_fn(|cx| self.poll_recv(cx)).await;
@@ -227,7 +229,8 @@ impl<C> Connection<C> {
         self.received.retain(|output| matches!(output, Output::Closed(_)));
     }
 
-    fn send(&mut self, requests: Vec<Request>, bytes: usize) {
+    /// `bytes` is what the requests count for in the window, and `own_bytes` is their real size.
+    fn send(&mut self, requests: Vec<Request>, bytes: usize, own_bytes: usize) {
         let count =
             |test: fn(&Call) -> bool| requests.iter().filter(|request| test(&request.call)).count() as u64;
         let reads = count(|call| matches!(call, Call::Read { .. }));
@@ -247,7 +250,7 @@ impl<C> Connection<C> {
         self.unanswered_bytes += bytes;
         self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
         let Shared { queues, queued_requests, .. } = &*self.node.0;
-        queues.to_replica(match queued_requests.try_take(bytes + size_of_val(&*requests)) {
+        queues.to_replica(match queued_requests.try_take(own_bytes + size_of_val(&*requests)) {
             Some(permit) => ReplicaInput::Requests(self.id, requests, permit),
             None => ReplicaInput::Step(Input::Overflow(self.id)),
         });

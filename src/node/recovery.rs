@@ -188,6 +188,6 @@ fn disk_settings(config: &Config) -> storage::Settings {
     settings.segment_bytes = settings.segment_bytes.min(config.volume_bytes / 32);
     // Starting a segment takes several syncs. A majority should not be doing so at once.
     settings.segment_bytes -= fastrand::u64(..settings.segment_bytes / 3);
-    settings.ballast_bytes = BALLAST_BYTES.min(config.min_free_bytes / 8);
+    settings.ballast_bytes = BALLAST_BYTES.min(config.min_free_bytes / 2);
     settings
 }

@@ -1,5 +1,7 @@
 //! The task that owns the replica: it takes all the input that is waiting, steps, and hands out the effects.
 
+use std::{collections::VecDeque, iter, time::Duration};
+
 use rustc_hash::FxHashMap;
 use tokio::{sync::mpsc, task::yield_now};
 
@@ -9,6 +11,9 @@ use super::{
 };
 use crate::replica::{Effect, Input, Replica};
 
+/// A step starts no more work after this long, so that a run of long writes is not taken for a stuck replica.
+const STEP_TIME: Duration = Duration::from_secs(1);
+
 /// Runs until [`ReplicaInput::End`], which closes every client's connection, and gives the queue back.
 pub(super) async fn run(
     mut replica: Replica,
@@ -17,7 +22,8 @@ pub(super) async fn run(
     clock: Clock,
 ) -> mpsc::UnboundedReceiver<ReplicaInput> {
     let (mut clients, mut ticks) = (FxHashMap::default(), clock.ticks());
-    let (mut waiting, mut inputs, mut inspections, mut is_over) = (Vec::new(), Vec::new(), Vec::new(), false);
+    let (mut waiting, mut inputs, mut inspections, mut is_over) =
+        (Vec::new(), VecDeque::new(), Vec::new(), false);
     let mut is_busy = false;
     while !is_over {
         is_busy |= !queue.is_empty();
@@ -30,14 +36,14 @@ pub(super) async fn run(
         // their requests join this step, and so share one message to the leader and one sync.
         if is_busy {
             yield_now().await;
-            waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+            waiting.extend(iter::from_fn(|| queue.try_recv().ok()));
         }
         is_busy = waiting.len() > 1;
         for input in waiting.drain(..) {
             match input {
                 ReplicaInput::Open { id, caller, outputs } => {
                     clients.insert(id, outputs);
-                    inputs.push(Input::Open(id, caller));
+                    inputs.push_back(Input::Open(id, caller));
                 }
                 ReplicaInput::Step(input) => {
                     if let Input::Close(id) = &input {
@@ -45,14 +51,18 @@ pub(super) async fn run(
                     }
                     #[cfg(feature = "testing")]
                     crate::crash::before_step(&input);
-                    inputs.push(input);
+                    inputs.push_back(input);
                 }
-                ReplicaInput::Requests(id, requests, _permit) => inputs.push(Input::Requests(id, requests)),
+                ReplicaInput::Requests(id, requests, _permit) => {
+                    inputs.push_back(Input::Requests(id, requests))
+                }
                 ReplicaInput::Inspect(reply) => inspections.push(reply),
                 ReplicaInput::End => is_over = true,
             }
         }
-        for effect in replica.step(|| clock.now(), clock.wall_ms(), inputs.drain(..)) {
+        let deadline = clock.now() + STEP_TIME;
+        let in_time = iter::from_fn(|| inputs.pop_front_if(|_| clock.now() < deadline));
+        for effect in replica.step(|| clock.now(), clock.wall_ms(), in_time) {
             match effect {
                 Effect::Output(to, outputs, charge) => {
                     clients.get(&to).map(|client| client.send(Delivery { outputs, charge }));

@@ -211,14 +211,15 @@ async fn a_disk_that_another_program_has_filled_still_takes_deletes_and_restarts
 #[ignore = "mounts file systems"]
 async fn a_small_volume_takes_many_times_its_size_in_writes_with_default_settings() {
     for mebibytes in [64, 256] {
-        let (mut ensemble, _disks) = on_small_disks(1, mebibytes * MIB).await;
+        let (mut ensemble, disks) = on_small_disks(1, mebibytes * MIB).await;
         let (client, value) = (ensemble.client().await, mebibyte());
         client.create("/a", "").await.unwrap();
-        for length in [200, 200_000] {
+        for length in [200_000, 800] {
             for _ in 0..mebibytes * 16 {
                 client.set("/a", value.slice(..length), None).await.unwrap();
             }
         }
+        disks[0].fill();
         restart_all(&mut ensemble).await;
         assert_eq!(client.get("/a").await.unwrap().stat.version as u64, mebibytes * 32);
     }
