@@ -26,7 +26,7 @@ impl Core {
             Some(Conflict::OtherCluster(theirs))
         } else if self.log.forks_from(&vote.history, vote.accepted) {
             Some(Conflict::Fork { is_seen_here: true })
-        } else if vote.forked.contains(&self.disk) {
+        } else if vote.forked.contains(&(self.id(), self.disk)) {
             Some(Conflict::Fork { is_seen_here: false })
         } else {
             self.has_more_than(&vote.history).then_some(Conflict::FoundedOnOlder(vote.history.founded_on))

@@ -283,7 +283,7 @@ impl Core {
             history: self.log.history(),
             history_seen: self.history_seen,
             bootstrap: self.settings.bootstrap,
-            forked: self.peers.rivals().filter(is_forked).map(|(_, rival)| rival.disk).collect(),
+            forked: self.peers.rivals().filter(is_forked).map(|(id, rival)| (id, rival.disk)).collect(),
             hears: self.peers.all().map(|(peer, _)| peer).collect(),
             rules: self.settings.rules,
             gossip: self.gossip.clone(),

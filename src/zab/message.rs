@@ -36,8 +36,8 @@ pub struct Vote {
     pub history_seen: Zxid,
     /// It was started with `--bootstrap`.
     pub bootstrap: bool,
-    /// The disks whose histories it has found to fork from its own.
-    pub forked: Vec<DiskId>,
+    /// The peers whose histories it has found to fork from its own, each with the disk that it ran on.
+    pub forked: Vec<(ServerId, DiskId)>,
     /// The peers that it has lately heard from. This is how a one-way link is recognised.
     pub hears: Vec<ServerId>,
     /// The newest rules that it knows.
