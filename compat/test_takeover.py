@@ -130,6 +130,10 @@ def recover_with_zookeeper(ensemble, directory):
     try:
         for server, copy in zip(ensemble.servers, copies):
             shutil.copytree(server.directory / "data/version-2", copy.directory / "data/version-2")
+            # ZooKeeper cannot start on the empty log that a kill may leave. zabra still has to.
+            for log in copy.directory.glob("data/version-2/log.*"):
+                if log.stat().st_size == 0:
+                    log.unlink()
             copy.start()
         wait_for("ZooKeeper to recover", lambda: all(copy.mode() for copy in copies))
         ends, newest = [zxid(copy) for copy in copies], max(copies, key=zxid)
