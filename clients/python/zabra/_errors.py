@@ -176,7 +176,7 @@ class WouldLoseQuorum(ZabraError):
 
 
 class DiskFull(ZabraError):
-    """The disk is nearly full, so only reads and deletes are accepted."""
+    """The servers' disks are nearly full, so the tree cannot grow. Reads, deletes and locks still work."""
 
     reason = "DISK_FULL"
 
