@@ -42,6 +42,7 @@ use std::{
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 use failure::{Failure, Result, exit};
+use migrate::MigrateCommand;
 use output::Out;
 use remote::{ClientFlags, ConnectArgs, Remote};
 use signals::Signals;
@@ -77,7 +78,7 @@ enum Command {
     Recover(data::Recover),
     /// Move from ZooKeeper, or back to it
     #[command(subcommand)]
-    Migrate(migrate::MigrateCommand),
+    Migrate(MigrateCommand),
     /// Run commands in one session, with history and completion
     Shell,
     #[command(flatten)]
@@ -207,6 +208,13 @@ impl Args {
     fn run(self) -> Result {
         let remote = || Remote::new(&self.connect, self.flags);
         let out = Out::new(self.flags.json);
+        if let Command::Data(_)
+        | Command::Restore(_)
+        | Command::Recover(_)
+        | Command::Migrate(MigrateCommand::Back(_)) = self.command
+        {
+            show_warnings();
+        }
         match self.command {
             Command::Serve(serve) => serve.run(),
             Command::Dev(dev) => runtime()?.block_on(dev.run()),
@@ -281,6 +289,13 @@ impl ClientCommand {
             Backup { file } => Signals::catch()?.interrupt(backup::save(remote, &file)).await,
         }
     }
+}
+
+/// The commands that work on a server's settings and files share its code, which warns through its log.
+fn show_warnings() {
+    let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(io::stderr);
+    let logger = logger.without_time().with_target(false).with_ansi(false).finish();
+    tracing::subscriber::set_global_default(logger).expect("only `serve` sets another");
 }
 
 /// Commands run on the main thread, where they may block on files and pipes. The one worker keeps

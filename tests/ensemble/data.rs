@@ -144,6 +144,7 @@ async fn verify_names_each_damaged_file_and_says_whether_it_matters() {
     let mut ensemble = Ensemble::new(1);
     let verify = |ensemble: &Ensemble| offline(ensemble, ONE, &["data", "verify"]);
     verify(&ensemble).failed(1, "holds no zabra data");
+    offline(&ensemble, ONE, &["data", "verify", "--set", "dataLogDri=log"]).failed(1, "dataLogDri");
     ensemble.start(ONE);
     let _client = populate(&ensemble).await;
     ensemble.kill(ONE);
