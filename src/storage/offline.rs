@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Error, Settings, checkpoint,
+    Error, Settings, checkpoint, files,
     fresh::{self, Start},
-    layout::{DATA_MANIFEST, LOG_MANIFEST, Layout, Reason, TAIL_BYTES},
-    log,
+    layout::{BULK_FILE, DATA_MANIFEST, LOG_MANIFEST, Layout, Reason, TAIL_BYTES},
+    log::{self, DATABASE_FILE, Reading},
     manifest::Manifest,
     placement, provisional, recovery,
 };
@@ -34,10 +34,12 @@ impl Offline {
             return Err(Error::NoData(layout.data.clone()));
         }
         // Directories that do not belong together are worth knowing of even while they are in use.
-        if let Err(misplaced @ Error::Misplaced(_)) = Manifest::load(&layout) {
-            return Err(misplaced);
-        }
-        let layout = layout.lock()?;
+        let layout = layout.lock().map_err(|in_use| {
+            match Layout::find(settings).and_then(|it| Manifest::load(&it)) {
+                Err(misplaced @ Error::Misplaced(_)) => misplaced,
+                _ => in_use,
+            }
+        })?;
         Ok(Offline { manifest: Manifest::load(&layout)?, layout })
     }
 
@@ -94,10 +96,35 @@ impl Offline {
 
     /// The whole log, from the older snapshot on.
     pub fn log(&self) -> Result<Vec<Batch>, Error> {
-        let base = self.manifest.snapshots.first().map_or(Zxid::ZERO, |snapshot| snapshot.zxid);
-        let log =
-            recovery::replay(&self.layout, &mut self.manifest.clone(), base, &scratch(), usize::MAX, drop)?;
+        self.replay(Reading::Sealed)
+    }
+
+    /// The same, with every record of every segment checked on the disk itself.
+    fn checked_log(&self) -> Result<Vec<Batch>, Error> {
+        let Manifest { disk, segments, .. } = &self.manifest;
+        let replayed = self.manifest.segments_behind(self.log_base())..segments.len().saturating_sub(1);
+        for (index, &known) in segments.iter().enumerate() {
+            let directory = self.layout.segment(known.number);
+            if replayed.contains(&index) {
+                // The replay checks it, and must not find it in the page cache.
+                for name in [DATABASE_FILE, BULK_FILE] {
+                    files::open_durable(&directory.join(name))?;
+                }
+            } else {
+                log::verify_segment(&directory, *disk, known, &scratch())?;
+            }
+        }
+        self.replay(Reading::Check)
+    }
+
+    fn replay(&self, sealed: Reading) -> Result<Vec<Batch>, Error> {
+        let (mut manifest, base) = (self.manifest.clone(), self.log_base());
+        let log = recovery::replay(&self.layout, &mut manifest, base, sealed, &scratch(), usize::MAX, drop)?;
         Ok(log.expect("the tail is all of it"))
+    }
+
+    fn log_base(&self) -> Zxid {
+        self.manifest.snapshots.first().map_or(Zxid::ZERO, |snapshot| snapshot.zxid)
     }
 
     /// The state on which [`Offline::log`] begins.
@@ -127,15 +154,7 @@ impl Offline {
             Ok((self.layout.snapshot(info.number), content))
         });
         let log = std::iter::once_with(|| {
-            let batches = self.log()?;
-            for &known in &self.manifest.segments {
-                log::verify_segment(
-                    &self.layout.segment(known.number),
-                    self.manifest.disk,
-                    known,
-                    &scratch(),
-                )?;
-            }
+            let batches = self.checked_log()?;
             let content = match batches.first().zip(batches.last()) {
                 Some((first, last)) => {
                     format!("an unbroken log from zxid {} to {}", first.first, last.last())

@@ -31,10 +31,11 @@ pub fn recover(
     let (mut image, mut applied_bytes) = (newest_image(layout, manifest)?, 0);
     // A manifest that is half corrected would have a second reading take an open segment for sealed.
     let mut corrected = manifest.clone();
-    let tail = replay(layout, &mut corrected, image.base.zxid, scratch, tail_bytes, |batch| {
-        image.replay(&batch, &mut Vec::new());
-        applied_bytes += batch.bytes() as u64;
-    })?;
+    let tail =
+        replay(layout, &mut corrected, image.base.zxid, Reading::Sealed, scratch, tail_bytes, |batch| {
+            image.replay(&batch, &mut Vec::new());
+            applied_bytes += batch.bytes() as u64;
+        })?;
     let Some(batches) = tail else {
         drop(image);
         return recover(layout, manifest, scratch, 2 * tail_bytes.max(1));
@@ -81,7 +82,8 @@ fn newest_image(layout: &Layout, manifest: &mut Manifest) -> Result<Image, Error
 }
 
 /// Reads the log after `base`, and checks that it is unbroken and reaches the commit mark. It returns the
-/// last `tail_bytes` or so and all after the mark, and gives the rest to `apply`.
+/// last `tail_bytes` or so and all after the mark, and gives the rest to `apply`. `sealed` is how to read all
+/// but the manifest's last segment.
 ///
 /// A batch before the mark may still be one that a later entry cuts. If `apply` has been given such a
 /// batch, the result is `None`, and the tail must be longer.
@@ -89,6 +91,7 @@ pub fn replay(
     layout: &Layout,
     manifest: &mut Manifest,
     base: Zxid,
+    sealed: Reading,
     scratch: &Path,
     tail_bytes: usize,
     mut apply: impl FnMut(Batch),
@@ -125,7 +128,7 @@ pub fn replay(
             }
             Entry::Promise(epoch) => manifest.accepted = manifest.accepted.max(epoch),
         };
-        let reading = if index < first_open { Reading::Sealed } else { Reading::Open };
+        let reading = if index < first_open { sealed } else { Reading::Open };
         *segment =
             log::read_segment(&layout.segment(segment.number), disk, *segment, reading, scratch, take)?;
         if is_spoiled {
