@@ -130,12 +130,7 @@ async fn run(name: &'static str, context: &Context) -> Result<Value, String> {
             "zab_counter": status.applied_zxid.counter(),
             "zabstate": "broadcast",
         }),
-        _ => {
-            let inspection = context.node.inspect().await.map_err(|_| not_serving())?;
-            tokio::task::spawn_blocking(move || listing(name, &inspection))
-                .await
-                .map_err(|_| not_serving())?
-        }
+        _ => listings::inspect(context, move |it, _| listing(name, it)).await.ok_or_else(not_serving)?,
     })
 }
 

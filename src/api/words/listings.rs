@@ -49,17 +49,29 @@ fn details(client @ ClientReport { session, established, timeout_ms, .. }: &Clie
     fields.iter().map(|(key, value)| format!(",{key}={value}")).collect()
 }
 
-/// Answers a word that needs the whole state. That may be large, so it is read on a thread of its own.
-pub async fn inspect(word: &'static str, context: &Context) -> Option<String> {
-    let _turn = context.limits.listings.take(1).await;
-    let (inspection, context) = (context.node.inspect().await.ok()?, context.clone());
-    let describe = move || match word {
-        "dump" => dump(&inspection.image.state, &context),
-        "wchc" => groups(watches(&inspection).collect()) + "\n",
-        "wchp" => groups(watches(&inspection).map(|(session, path)| (path, session)).collect()) + "\n",
-        _ => wchs(&inspection),
+/// Answers a word that needs the whole state.
+pub async fn answer(word: &'static str, context: &Context) -> Option<String> {
+    let describe = move |inspection: &Inspection, context: &Context| match word {
+        "dump" => dump(&inspection.image.state, context),
+        "wchc" => groups(watches(inspection).collect()) + "\n",
+        "wchp" => groups(watches(inspection).map(|(session, path)| (path, session)).collect()) + "\n",
+        _ => wchs(inspection),
     };
-    tokio::task::spawn_blocking(describe).await.ok()
+    inspect(context, describe).await
+}
+
+/// The whole state may be large, so `describe` waits for its turn and runs on a thread of its own.
+pub async fn inspect<T: Send + 'static>(
+    context: &Context,
+    describe: impl FnOnce(&Inspection, &Context) -> T + Send + 'static,
+) -> Option<T> {
+    let turn = context.limits.listings.take(1).await;
+    let (inspection, context) = (context.node.inspect().await.ok()?, context.clone());
+    let work = move || {
+        let _turn = turn;
+        describe(&inspection, &context)
+    };
+    tokio::task::spawn_blocking(work).await.ok()
 }
 
 pub fn watches(inspection: &Inspection) -> impl Iterator<Item = (SessionId, &Path)> {

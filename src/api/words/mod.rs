@@ -64,7 +64,7 @@ pub async fn answer(word: &'static str, context: &Context) -> String {
         "hash" => format!("{:x}: {}\n", status.applied_zxid.0, status.digest as i64),
         "cons" => listings::clients(context, true),
         "dump" | "wchc" | "wchp" | "wchs" => {
-            listings::inspect(word, context).await.unwrap_or_else(|| NOT_SERVING.into())
+            listings::answer(word, context).await.unwrap_or_else(|| NOT_SERVING.into())
         }
         "srst" => {
             context.stats_baseline.send_replace(Counters::of(context.node.metrics()));
