@@ -163,10 +163,11 @@ impl Remote {
         self.has_certificate || self.options.credential.is_some()
     }
 
-    /// Replaces the login with `user:password`, or with none. The session goes on.
-    pub fn log_in(&mut self, credential: Option<String>) {
+    /// Replaces the login with this user and password, or with none. The session goes on.
+    pub fn log_in(&mut self, login: Option<(String, String)>) {
+        let credential = login.as_ref().map(|(user, password)| format!("{user}:{password}"));
         self.client.iter().for_each(|client| client.change_login(credential.as_deref()));
-        self.options.credential = credential;
+        (self.options.credential, self.target.login) = (credential, login);
     }
 
     /// A client. Outside the shell it has no session, since opening and closing one costs two writes.

@@ -183,10 +183,7 @@ impl ShellCommand {
             ShellCommand::Pwd => {
                 remote.out().show(|| json!({ "path": remote.directory }), &remote.directory)?
             }
-            ShellCommand::Login { login } => {
-                let (user, password) = input::login(&login)?;
-                remote.log_in(Some(format!("{user}:{password}")));
-            }
+            ShellCommand::Login { login } => remote.log_in(Some(input::login(&login)?)),
             ShellCommand::Logout => remote.log_in(None),
             ShellCommand::Exit => {}
         }
