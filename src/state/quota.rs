@@ -42,8 +42,6 @@ pub struct QuotaUse {
     pub bytes: u64,
     /// Whether the limits hold without `enforceQuota`.
     pub always_holds: bool,
-    /// Whether a client with no login could find and read its record.
-    pub is_public: bool,
 }
 
 impl State {
@@ -53,14 +51,7 @@ impl State {
             let quota = Some(limits(&node)).filter(|quota| *quota != Quota::default())?;
             let top = directory.as_str().strip_prefix(QUOTA_NODE).filter(|top| !is_system(top))?;
             let Usage { nodes, bytes, .. } = usage(&self.tree, top);
-            let records = [LIMITS, STATS].map(|name| node.child(name));
-            let way =
-                directory.lineage().take_while(|&path| path != SYSTEM_NODE).map(|path| self.tree.get(path));
             Some(QuotaUse {
-                is_public: way
-                    .chain(records)
-                    .flatten()
-                    .all(|it| Caller::default().may(Perms::READ, it.acl())),
                 path: Path::new(top).ok()?,
                 quota,
                 nodes,
@@ -68,6 +59,14 @@ impl State {
                 always_holds: was_set_by_our_call(&node),
             })
         })
+    }
+
+    /// Whether a client with no login could find and read the record of the quota on `top`.
+    pub fn is_quota_public(&self, top: &Path) -> bool {
+        let Ok(directory) = Path::parse(&format!("{QUOTA_NODE}{top}")) else { return false };
+        let way = directory.lineage().take_while(|&path| path != SYSTEM_NODE).map(|path| self.tree.get(path));
+        let records = [LIMITS, STATS].map(|name| self.tree.get(directory.as_str())?.child(name));
+        way.chain(records).flatten().all(|it| Caller::default().may(Perms::READ, it.acl()))
     }
 }
 

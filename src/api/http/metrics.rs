@@ -52,12 +52,12 @@ struct QuotaLimit {
 
 fn fullest_quotas(state: &state::State, enforce_quota: bool) -> Vec<QuotaLimit> {
     let in_force = state.quota_uses().filter(|it| enforce_quota || it.always_holds);
-    let limits = in_force.filter(|it| it.is_public && it.path.as_str().len() <= QUOTA_PATH_BYTES).flat_map(
-        |QuotaUse { path, quota, nodes, bytes, .. }| {
-            [("nodes", nodes, quota.nodes), ("bytes", bytes, quota.bytes)]
-                .map(|(unit, used, limit)| Some(QuotaLimit { path: path.clone(), unit, used, limit: limit? }))
-        },
-    );
+    let shown =
+        in_force.filter(|it| it.path.as_str().len() <= QUOTA_PATH_BYTES && state.is_quota_public(&it.path));
+    let limits = shown.flat_map(|QuotaUse { path, quota, nodes, bytes, .. }| {
+        [("nodes", nodes, quota.nodes), ("bytes", bytes, quota.bytes)]
+            .map(|(unit, used, limit)| Some(QuotaLimit { path: path.clone(), unit, used, limit: limit? }))
+    });
     let mut limits: Vec<_> = limits.flatten().collect();
     let fullness = |it: &QuotaLimit| it.used as f64 / it.limit.max(1) as f64;
     limits.sort_by(|a, b| fullness(b).total_cmp(&fullness(a)));

@@ -43,7 +43,7 @@ pub(super) fn check(config: &Config, state: &State, report: &mut Report) {
             "{odd} sessions will get another timeout, from {min} to {max} ms, when they resume"
         ));
     }
-    for QuotaUse { path: top, quota, nodes, bytes, always_holds, .. } in state.quota_uses() {
+    for QuotaUse { path: top, quota, nodes, bytes, always_holds } in state.quota_uses() {
         let is_reached = quota.nodes.is_some_and(|limit| nodes >= limit)
             || quota.bytes.is_some_and(|limit| bytes >= limit);
         match (config.enforce_quota, always_holds) {
