@@ -156,9 +156,11 @@ fn describe<'a>(
     deeds: impl Iterator<Item = Deed<'a>>,
 ) -> impl Iterator<Item = HistoryEntry> {
     let mut repeated: Option<HistoryEntry> = None;
-    deeds.map(move |(action, path, detail)| {
-        let common = repeated.clone().unwrap_or_else(|| common_part(applied));
-        repeated.get_or_insert_with(|| abridged(common.clone()));
+    deeds.enumerate().map(move |(index, (action, path, detail))| {
+        let common = match index {
+            0 => common_part(applied),
+            _ => repeated.get_or_insert_with(|| abridged(common_part(applied))).clone(),
+        };
         HistoryEntry { action: action.into(), path: path.map(Into::into), detail: detail(), ..common }
     })
 }

@@ -57,9 +57,8 @@ pub async fn history(
 /// A server may apply a write that its own disk has yet to sync.
 async fn log_through(node: &Handle, zxid: Zxid) -> RetainedLog {
     loop {
-        let reader = node.clone();
-        match spawn_blocking(move || reader.retained_log()).await {
-            Ok(Some(log)) if log.committed >= zxid => return log,
+        match node.retained_log() {
+            Some(log) if log.committed >= zxid => return log,
             _ => sleep(POLL_INTERVAL).await,
         }
     }
