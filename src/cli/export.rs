@@ -37,7 +37,7 @@ const FORMAT: u64 = 1;
 #[derive(clap::Args)]
 pub(super) struct Export {
     path: Path,
-    /// It is replaced if it exists. By default, standard output
+    /// It is written, or replaced, only once the export is complete. By default, standard output
     file: Option<PathBuf>,
 }
 

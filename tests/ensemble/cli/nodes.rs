@@ -182,6 +182,9 @@ async fn an_import_keeps_data_acls_and_counters() {
     assert!(!ensemble.dir().join("a.jsonl").exists());
     assert_eq!(cli.ok("--login ann:secret export /a a.jsonl").await, "Exported 7 nodes.\n");
     let export = fs::read_to_string(ensemble.dir().join("a.jsonl")).unwrap();
+    cli.fails("export /a a.jsonl", 5, "would be incomplete").await;
+    cli.fails("export /missing a.jsonl", 3, "/missing").await;
+    assert_eq!(fs::read_to_string(ensemble.dir().join("a.jsonl")).unwrap(), export);
     let cut = export.trim_end().rsplit_once('\n').unwrap().0;
     cli.piped(cut.as_bytes(), "import /b").await.failure(2, "cut short");
     cli.fails("import /a a.jsonl", 4, "/a already exists").await;
