@@ -8,8 +8,8 @@ use crate::{model::Zxid, zab::DiskTask};
 pub enum StorageTask {
     Log(DiskTask),
     /// Notes a commit point, which ends a batch of the log. It becomes durable in the background, as the
-    /// commit mark. A write that is known to be committed is never cut, even
-    /// by a leader that was elected with an old copy of a disk.
+    /// commit mark. A write that is known to be committed is never cut, even by a leader that was elected
+    /// with an old copy of a disk.
     NoteCommitted(Zxid),
     /// Saves an image of a committed place in the log, so that the log before it can be purged.
     /// Later tasks do not wait for it, and it may be skipped.

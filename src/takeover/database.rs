@@ -1,9 +1,9 @@
 //! ZooKeeper's data as ZooKeeper holds it, while the log is replayed over a snapshot.
 //!
-//! The snapshot may already show any of the logged effects, so applying one must be idempotent.
-//! A create replaces the node, since all that later happened to it is still to be
-//! replayed. A parent's counters only rise. An effect on a missing node is dropped, since that node's
-//! delete is still to come. In between, the nodes need not form a tree, and so they are kept flat.
+//! The snapshot may already show any of the logged effects, so applying one must be idempotent. A create
+//! replaces the node, since all that later happened to it is still to be replayed. A parent's counters only
+//! rise. An effect on a missing node is dropped, since that node's delete is still to come. In between,
+//! the nodes need not form a tree, and so they are kept flat.
 
 use std::collections::{BTreeMap, HashMap};
 

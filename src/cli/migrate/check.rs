@@ -35,6 +35,10 @@ impl Report {
         self.0.push((Kind::Found, text.to_string()));
     }
 
+    fn needs(&mut self, text: impl Display) {
+        self.0.push((Kind::Needs, text.to_string()));
+    }
+
     /// Something that clients or operators will notice.
     pub fn differs(&mut self, text: impl Display) {
         self.0.push((Kind::Differs, text.to_string()));
@@ -124,19 +128,16 @@ fn check_room(config: &Config, imported: &Imported, report: &mut Report) {
         HumanBytes(tree),
         HumanBytes(room)
     );
-    report.0.push((Kind::Needs, sizes));
+    report.needs(sizes);
     if tree > room / 10 * 9 {
         report.is_unsafe("the tree would have little or no room to grow; raise maxMemoryBytes");
     }
     // This process has just loaded the data as a standby does.
-    if let Some(peak) = kibibytes("/proc/self/status", "VmHWM:") {
+    if let Some(peak) = size_in("/proc/self/status", "VmHWM:") {
         let needed = HumanBytes(peak + 2 * config.catch_up_bytes as u64);
-        report
-            .0
-            .push((Kind::Needs, format!("{needed} of memory beside ZooKeeper's, while it loads the data")));
-        let ours = kibibytes("/proc/self/status", "VmRSS:").unwrap_or(0);
-        if let Some(free) = kibibytes("/proc/meminfo", "MemAvailable:").filter(|free| free + ours < needed.0)
-        {
+        report.needs(format_args!("{needed} of memory beside ZooKeeper's, while it loads the data"));
+        let ours = size_in("/proc/self/status", "VmRSS:").unwrap_or(0);
+        if let Some(free) = size_in("/proc/meminfo", "MemAvailable:").filter(|free| free + ours < needed.0) {
             report.is_unsafe(format_args!(
                 "a standby needs {needed} of memory, and {} is free",
                 HumanBytes(free + ours)
@@ -156,7 +157,7 @@ fn check_room(config: &Config, imported: &Imported, report: &mut Report) {
 
 fn check_directory(directory: &Path, needed: HumanBytes, report: &mut Report) {
     let name = directory.display();
-    report.0.push((Kind::Needs, format!("{needed} of free disk in {name}")));
+    report.needs(format_args!("{needed} of free disk in {name}"));
     match access(directory, Access::WRITE_OK).and_then(|()| statvfs(directory)) {
         Ok(volume) if volume.f_bavail * volume.f_frsize >= needed.0 => {}
         Ok(volume) => report.is_unsafe(format_args!(
@@ -168,7 +169,7 @@ fn check_directory(directory: &Path, needed: HumanBytes, report: &mut Report) {
 }
 
 /// A figure from one of Linux's files of sizes, in bytes.
-fn kibibytes(file: &str, key: &str) -> Option<u64> {
+fn size_in(file: &str, key: &str) -> Option<u64> {
     let text = fs::read_to_string(file).ok()?;
     let line = text.lines().find_map(|line| line.strip_prefix(key))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
