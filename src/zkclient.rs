@@ -233,10 +233,15 @@ impl<'a> Reply<'a> {
     /// The body, unless the request failed.
     pub fn success(self) -> Result<Reader<'a>> {
         let refused = |what| Err(Error::Refused(what));
+        let answers = |opcode: Opcode| self.xid & ((1 << OPCODE_BITS) - 1) == opcode as i32;
         match self.code {
-            0 if self.xid & ((1 << OPCODE_BITS) - 1) != Opcode::Multi as i32 => Ok(self.body),
-            0 if self.body.clone().int()? != NO_STEP => Ok(self.body),
-            0 => refused("a transaction failed".into()),
+            0 if answers(Opcode::Multi) && self.body.clone().int()? == NO_STEP => {
+                refused("a transaction failed".into())
+            }
+            0 if answers(Opcode::MultiRead) && !has_every_node(self.body.clone())? => {
+                refused("a multi-read could not get a node".into())
+            }
+            0 => Ok(self.body),
             code => refused(format!("a request failed with ZooKeeper's error code {code}")),
         }
     }
@@ -244,6 +249,18 @@ impl<'a> Reply<'a> {
     /// Whether the request failed in this way. Any other failure is an error.
     pub fn failed_with(self, code: Code) -> Result<bool> {
         if self.code == code as i32 { Ok(true) } else { self.success().map(|_| false) }
+    }
+}
+
+/// Whether every get in a multi-read succeeded. Each may fail alone.
+fn has_every_node(mut results: Reader) -> Result<bool> {
+    loop {
+        let (opcode, is_end, _code) = (results.int()?, results.bool()?, results.int()?);
+        if opcode == NO_STEP {
+            return Ok(is_end);
+        }
+        results.buffer()?;
+        results.stat()?;
     }
 }
 

@@ -12,8 +12,9 @@ use super::{
     driver::{Connection, Request},
     meter::Meter,
     nodes::Nodes,
+    pacer::{self, Releases},
 };
-use crate::model::{self, Acl};
+use crate::model::{self, Acl, Lifetime};
 
 /// Fewer than ZooKeeper's default listen backlog.
 const CONNECTING_AT_ONCE: usize = 32;
@@ -60,14 +61,16 @@ impl Job<'_> {
     }
 
     async fn measure<C: Connection>(&self, first: C) -> Result<Report> {
+        if let Some(lifetime) = self.plan.work.swept() {
+            first.close().await?;
+            return self.sweep::<C>(lifetime).await;
+        }
         self.create_keys(first).await?;
         let mut connections = self.connect::<C>().await?;
         if !self.plan.warm_up.is_zero() {
-            self.meter.begin("warming up", Limit::Time(self.plan.warm_up));
-            self.phase(&mut connections).await?;
+            self.phase("warming up", Limit::Time(self.plan.warm_up), &mut connections).await?;
         }
-        self.meter.begin("measuring", self.plan.limit);
-        self.phase(&mut connections).await?;
+        self.phase("measuring", self.plan.limit, &mut connections).await?;
         let report = self.meter.report();
         self.meter.begin("disconnecting", Limit::Count(connections.len() as u64));
         self.few_at_a_time(connections.into_iter().map(C::close)).await?;
@@ -126,8 +129,13 @@ impl Job<'_> {
         self.few_at_a_time((0..count).map(open)).await
     }
 
-    async fn phase<C: Connection>(&self, connections: &mut [C]) -> Result {
-        let Plan { work, size, .. } = *self.plan;
+    async fn phase<C: Connection>(&self, name: &'static str, limit: Limit, connections: &mut [C]) -> Result {
+        let Plan { work, size, rate, .. } = *self.plan;
+        self.meter.begin(name, limit);
+        if let Some(rate) = rate {
+            let paced = pacer::start(rate, limit, connections.len()).into_iter().zip(connections);
+            return all(paced.map(|(releases, connection)| self.open_loop(connection, releases))).await;
+        }
         let clients = 0..self.plan.connections;
         match work {
             Work::Gap => self.write_through_failures(&mut connections[0]).await,
@@ -163,6 +171,28 @@ impl Job<'_> {
         }
     }
 
+    /// Sends each request when it is released. It is timed from then, even if it must wait for a free slot.
+    async fn open_loop(&self, connection: &mut impl Connection, mut releases: Releases) -> Result {
+        let mut slots = vec![Slot { sent: Instant::now(), created: String::new() }; self.plan.in_flight];
+        let (mut free, mut answered) = (Vec::from_iter(0..slots.len()), Vec::new());
+        loop {
+            tokio::select! {
+                Some(released) = releases.recv(), if !free.is_empty() => {
+                    let slot = free.pop().expect("one is free");
+                    slots[slot].sent = released;
+                    self.meter.admit(released);
+                    self.send_next(connection, slot, &mut slots[slot].created)?;
+                }
+                outcome = connection.receive(&mut answered), if free.len() < slots.len() => {
+                    let now = outcome.map(|()| Instant::now())?;
+                    answered.iter().for_each(|&slot| self.meter.record(slots[slot].sent, now));
+                    free.append(&mut answered);
+                }
+                else => return Ok(()),
+            }
+        }
+    }
+
     fn send_next(&self, connection: &mut impl Connection, slot: usize, created: &mut String) -> Result {
         let nodes = &self.nodes;
         let request = match self.plan.work {
@@ -174,6 +204,7 @@ impl Job<'_> {
                 create(created, nodes.value(), &nodes.acl)
             }
             Work::Transactions => Request::SetMany(nodes.random_keys(self.plan.size), nodes.value()),
+            Work::MultiReads => Request::GetMany(nodes.random_keys(self.plan.size)),
             Work::List => Request::List(&nodes.root),
             Work::Reads => Request::Get(nodes.random_key()),
             Work::Mixed | Work::Acl | Work::Deep if fastrand::u8(..10) != 0 => {
@@ -238,6 +269,40 @@ impl Job<'_> {
             connection.close().await
         };
         self.meter.repeat(session).await
+    }
+
+    /// Each key has an ephemeral child, which keeps it from being swept. The one operation closes the
+    /// children's sessions, and lasts until a watcher has seen every child and key deleted.
+    async fn sweep<C: Connection>(&self, lifetime: Lifetime) -> Result<Report> {
+        let Nodes { root, keys, .. } = &self.nodes;
+        let mut holders = self.connect::<C>().await?;
+        self.meter.begin("creating keys", Limit::Count(keys.len() as u64));
+        let shares = keys.chunks(keys.len().div_ceil(holders.len()));
+        let hold = async |(holder, keys): (&mut C, &[String])| {
+            let send = |holder: &mut C, slot, key: usize| {
+                self.meter.admit(Instant::now());
+                let (path, child) = (&keys[key], &format!("{}/child", keys[key]));
+                holder.send(slot, Request::CreateHeld { path, lifetime, child })
+            };
+            self.burst(holder, keys.len(), self.plan.in_flight, send).await
+        };
+        all(holders.iter_mut().zip(shares).map(hold)).await?;
+        let mut watcher = C::open(self.plan, 0).await?;
+        watcher.watch(root, true).await?;
+
+        self.meter.begin("measuring", Limit::Count(2 * keys.len() as u64));
+        let start = Instant::now();
+        let watching = async {
+            while self.meter.admit(start) {
+                watcher.events(1).await?;
+                self.meter.note_answer();
+            }
+            Ok(())
+        };
+        tokio::try_join!(all(holders.into_iter().map(C::close)), watching)?;
+        self.meter.record(start, Instant::now());
+        let report = self.meter.report();
+        watcher.close().await.map(|()| report)
     }
 
     fn write(&self) -> Request<'_> {

@@ -3,12 +3,14 @@
 //! Each kind of [`Work`] is written once (`jobs`), against a small trait that every protocol
 //! implements (`driver`), so zabra, ZooKeeper and etcd all get the same load. The load is a closed
 //! loop: a connection keeps a fixed number of requests in flight, and sends the next when one is
-//! answered. All of it runs in one task, and leaves the other cores to the servers.
+//! answered. With a rate it is an open loop instead, in which the `pacer` says when to send. All of
+//! the work runs in one task, and leaves the other cores to the servers.
 
 mod driver;
 mod jobs;
 mod meter;
 mod nodes;
+mod pacer;
 mod work;
 
 use std::time::Duration;
@@ -43,6 +45,8 @@ pub struct Plan {
     pub connections: usize,
     /// The requests in flight on each connection.
     pub in_flight: usize,
+    /// Requests a second, over all connections, for an open loop.
+    pub rate: Option<u32>,
     /// The SIZE in the description of the work.
     pub size: usize,
     pub keys: usize,

@@ -34,8 +34,8 @@ impl Nodes {
         let ancestors: Vec<_> = (1..=depth).map(|levels| root.clone() + &"/level".repeat(levels)).collect();
         let key_count = match plan.work {
             Work::Gap | Work::FanOut | Work::Lock | Work::Sessions => 1,
-            Work::List => plan.size,
-            Work::Transactions => plan.keys.max(plan.size),
+            Work::List | Work::TtlSweep | Work::ContainerSweep => plan.size,
+            Work::Transactions | Work::MultiReads => plan.keys.max(plan.size),
             _ => plan.keys,
         };
         let keys =

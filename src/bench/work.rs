@@ -1,5 +1,7 @@
 //! The kinds of work, and the shape that each has by default.
 
+use crate::model::Lifetime;
+
 /// What to measure. One operation is one request, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Work {
@@ -17,6 +19,8 @@ pub enum Work {
     Gap,
     /// Set SIZE keys in each transaction (10)
     Transactions,
+    /// Get SIZE keys in each request (10)
+    MultiReads,
     /// List a node with SIZE children (100,000)
     List,
     /// Make one change, and wait until SIZE watchers, each with its own connection, have it (10,000)
@@ -33,6 +37,10 @@ pub enum Work {
     Acl,
     /// The mix, on nodes that are SIZE levels down (50)
     Deep,
+    /// Make SIZE TTL nodes due at once, and wait until they have all been deleted (100,000)
+    TtlSweep,
+    /// The same, with containers (100,000)
+    ContainerSweep,
 }
 
 impl Work {
@@ -41,11 +49,29 @@ impl Work {
         match self {
             Work::Writes | Work::Reads | Work::Mixed | Work::CreateDelete | Work::Gap => None,
             Work::Load => Some(1_000_000),
-            Work::List => Some(100_000),
+            Work::List | Work::TtlSweep | Work::ContainerSweep => Some(100_000),
             Work::FanOut => Some(10_000),
             Work::RecursiveWatch | Work::Ephemerals => Some(1000),
-            Work::Transactions | Work::Lock | Work::Sessions | Work::Acl => Some(10),
+            Work::Transactions | Work::MultiReads | Work::Lock | Work::Sessions | Work::Acl => Some(10),
             Work::Deep => Some(50),
+        }
+    }
+
+    /// Whether each operation is one request, which is sent without regard to the others.
+    pub fn can_be_paced(self) -> bool {
+        use Work::*;
+        !matches!(
+            self,
+            Gap | FanOut | RecursiveWatch | Lock | Sessions | Ephemerals | TtlSweep | ContainerSweep
+        )
+    }
+
+    /// The lifetime of the nodes, if this work times a sweep.
+    pub fn swept(self) -> Option<Lifetime> {
+        match self {
+            Work::TtlSweep => Some(Lifetime::Ttl { ms: 1 }),
+            Work::ContainerSweep => Some(Lifetime::Container),
+            _ => None,
         }
     }
 

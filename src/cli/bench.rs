@@ -34,6 +34,9 @@ pub(super) struct Bench {
     /// Requests in flight on each connection [default: 32, and 1 for list]
     #[arg(short, long, value_name = "N", value_parser = within(1..=100_000))]
     in_flight: Option<usize>,
+    /// Send this many requests a second in all, without waiting for answers
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    rate: Option<u32>,
     /// The work's SIZE
     #[arg(short, long, value_parser = within(1..=10_000_000))]
     size: Option<usize>,
@@ -43,13 +46,13 @@ pub(super) struct Bench {
     /// The length of each value
     #[arg(short = 'b', long, value_name = "N", default_value = "100", value_parser = within(0..=64 << 20))]
     value_bytes: usize,
-    /// How long to measure. A load ends with its last node instead
+    /// How long to measure. A load or a sweep ends with its last node instead
     #[arg(short = 't', long, value_name = "TIME", default_value = "3s", value_parser = input::duration)]
     duration: Duration,
     /// Measure this many operations instead
     #[arg(short = 'n', long, value_name = "N", conflicts_with = "duration", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// How long to work before measuring. A load or a gap has no warm-up
+    /// How long to work before measuring. A load, a gap or a sweep has no warm-up
     #[arg(short, long, value_name = "TIME", default_value = "1s", value_parser = input::duration)]
     warm_up: Duration,
     /// Do not delete the nodes afterwards
@@ -62,6 +65,9 @@ impl Bench {
         let target = connect.target()?;
         if self.work.contains(&Work::Deep) && self.size > Some(Path::MAX_DEPTH - 2) {
             return Err(Failure::bad_input(format!("the deepest size is {}", Path::MAX_DEPTH - 2)));
+        }
+        if let Some(&work) = self.work.iter().find(|work| self.rate.is_some() && !work.can_be_paced()) {
+            return Err(Failure::bad_input(format!("{} cannot run at a fixed --rate", name(work))));
         }
         server::allow_many_files();
         let (mut signals, mut out) = (Signals::catch()?, Out::new(flags.json));
@@ -103,8 +109,10 @@ impl Bench {
             target,
             work,
             driver,
-            connections,
+            // A connection that is idle for long would lose its session.
+            connections: self.rate.map_or(connections, |rate| connections.min(rate as usize)),
             in_flight,
+            rate: self.rate,
             size,
             keys: self.keys,
             value_bytes: self.value_bytes,
@@ -132,6 +140,7 @@ fn as_json(plan: &Plan, report: &Report) -> Value {
         "driver": name(plan.driver),
         "connections": plan.connections,
         "in_flight": plan.in_flight,
+        "rate": plan.rate,
         "size": plan.work.default_size().map(|_| plan.size),
         "value_bytes": plan.value_bytes,
         "operations": report.operations(),

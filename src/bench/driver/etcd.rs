@@ -68,8 +68,8 @@ impl Connection for Etcd {
             Request::Delete(path) => {
                 self.calls.start(slot, call::<_, ()>(channel, DELETE_RANGE, one_key(path)))
             }
-            Request::SetMany(..) | Request::List(_) => {
-                return Err(Error::Unsupported("transactions or lists"));
+            Request::GetMany(_) | Request::CreateHeld { .. } | Request::SetMany(..) | Request::List(_) => {
+                return Err(Error::Unsupported("multi-reads, transactions or lists"));
             }
         }
         Ok(())

@@ -11,19 +11,26 @@ pub use stream::Stream;
 pub use unary::Unary;
 
 use super::{Error, Plan, Result, meter::Meter};
-use crate::model::Acl;
+use crate::model::{Acl, Lifetime};
 pub use crate::zkclient::ZooKeeper;
 use crate::zkclient::{CONNECT_TIMEOUT, SESSION_TIMEOUT};
 
 /// A request that can be pipelined with others.
 pub enum Request<'a> {
     Get(&'a str),
+    GetMany(&'a [String]),
     Set(&'a str, Bytes),
     Create {
         path: &'a str,
         data: Bytes,
         acl: &'a Acl,
         ephemeral: bool,
+    },
+    /// Creates an empty TTL node or container, and an ephemeral child of it, in one transaction.
+    CreateHeld {
+        path: &'a str,
+        lifetime: Lifetime,
+        child: &'a str,
     },
     Delete(&'a str),
     /// Sets all these paths in one transaction.
@@ -45,7 +52,7 @@ pub trait Connection: Sized {
     fn send(&mut self, slot: usize, request: Request) -> Result;
 
     /// Sends what is queued, and waits for at least one answer. Adds the answered slots to `free`,
-    /// which is empty. A request that failed is an error.
+    /// which is empty. A request that failed is an error. Cancelling it loses nothing.
     async fn receive(&mut self, free: &mut Vec<usize>) -> Result;
 
     /// Makes a request while nothing else is in flight.

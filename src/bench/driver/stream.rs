@@ -45,10 +45,19 @@ impl Connection for Stream {
         let client = &self.client;
         let call = match request {
             Request::Get(path) => client.get(path).map_ok(drop).boxed_local(),
+            Request::GetMany(paths) => {
+                let call = client.get_many(paths);
+                async { call.await?.into_iter().try_for_each(|node| node.map(drop)) }.boxed_local()
+            }
             Request::Set(path, data) => client.set(path, data, None).map_ok(drop).boxed_local(),
             Request::Create { path, data, acl, ephemeral } => {
                 let node = NewNode::new(path).data(data).acl(acl);
                 client.create_with(if ephemeral { node.ephemeral() } else { node }).map_ok(drop).boxed_local()
+            }
+            Request::CreateHeld { path, lifetime, child } => {
+                let nodes = [NewNode::new(path).lifetime(lifetime), NewNode::new(child).ephemeral()];
+                let transaction = nodes.into_iter().fold(Transaction::new(), Transaction::create_with);
+                client.commit(transaction).map_ok(drop).boxed_local()
             }
             Request::Delete(path) => client.delete(path, None).boxed_local(),
             Request::SetMany(paths, data) => {

@@ -15,9 +15,9 @@ use tonic::{
 use super::{CONNECT_TIMEOUT, Connection, Request, SESSION_TIMEOUT};
 use crate::{
     bench::{Error, Plan, Result, Work, meter::Meter},
-    model,
+    model::{self, Lifetime},
     proto::{
-        acl_or_open_to_wire, error_from_status,
+        acl_or_open_to_wire, error_from_status, lifetime_to_wire,
         wire::{self, lock_client::LockClient, session_client::SessionClient, tree_client::TreeClient},
     },
 };
@@ -33,6 +33,8 @@ pub struct Unary {
     /// The task that keeps the session alive. Dropping this stops it.
     keep_alive: JoinSet<()>,
     watch: Option<Streaming<wire::WatchResponse>>,
+    /// Events that have come and have not been waited for.
+    events: usize,
 }
 
 impl Connection for Unary {
@@ -49,9 +51,12 @@ impl Connection for Unary {
             session: String::new(),
             keep_alive: JoinSet::new(),
             watch: None,
+            events: 0,
         };
         match plan.work {
-            Work::Lock | Work::Sessions | Work::Ephemerals => unary.open_session().await?,
+            Work::Lock | Work::Sessions | Work::Ephemerals | Work::TtlSweep | Work::ContainerSweep => {
+                unary.open_session().await?
+            }
             _ => _ = unary.tree().sync(wire::SyncRequest {}).await?,
         }
         Ok(unary)
@@ -66,6 +71,9 @@ impl Connection for Unary {
                 let request = wire::GetRequest { path: path.into(), local };
                 self.calls.start(slot, async move { tree.get(request).await });
             }
+            Request::GetMany(paths) => {
+                self.calls.start(slot, get_many(tree, wire::MultiGetRequest { paths: paths.into(), local }));
+            }
             Request::Set(path, data) => {
                 let request = set(path, data);
                 self.calls.start(slot, async move { tree.set(request).await });
@@ -78,6 +86,16 @@ impl Connection for Unary {
                     request.session = self.session.clone();
                 }
                 self.calls.start(slot, async move { tree.create(request).await });
+            }
+            Request::CreateHeld { path, lifetime, child } => {
+                let steps = [(path, lifetime), (child, Lifetime::Ephemeral)].map(|(path, lifetime)| {
+                    let (path, (lifetime, ttl_ms)) = (path.into(), lifetime_to_wire(lifetime));
+                    let create = wire::CreateRequest { path, lifetime, ttl_ms, ..Default::default() };
+                    wire::Step { kind: Some(wire::step::Kind::Create(create)) }
+                });
+                let (steps, session) = (steps.into(), self.session.clone());
+                let request = wire::MultiRequest { steps, session, ..Default::default() };
+                self.calls.start(slot, async move { tree.multi(request).await });
             }
             Request::Delete(path) => {
                 let request = wire::DeleteRequest { path: path.into(), ..Default::default() };
@@ -110,10 +128,10 @@ impl Connection for Unary {
     }
 
     async fn events(&mut self, count: usize) -> Result {
-        let mut seen = 0;
-        while seen < count {
-            seen += self.next_events().await?;
+        while self.events < count {
+            self.events += self.next_events().await?;
         }
+        self.events -= count;
         Ok(())
     }
 
@@ -164,6 +182,12 @@ impl Unary {
         let message = self.watch.as_mut().expect("the watch is set first").message().await?;
         Ok(message.ok_or_else(|| Status::unavailable("the server ended a watch"))?.events.len())
     }
+}
+
+async fn get_many(mut tree: TreeClient<Transport>, request: wire::MultiGetRequest) -> tonic::Result<()> {
+    let results = tree.multi_get(request).await?.into_inner().results;
+    let failure = results.into_iter().find_map(|found| found.error);
+    failure.map_or(Ok(()), |error| Err(Status::unknown(model::Error::from(error).to_string())))
 }
 
 async fn list_every_page(

@@ -5,12 +5,14 @@ use crate::{
     api::zookeeper::codes::{Code, Opcode},
     bench::{Error, Plan, Result, meter::Meter},
     jute::Writer,
-    model::Acl,
+    model::{Acl, Lifetime},
     zkclient::{self, ANY_VERSION, NO_STEP, Reply, ZooKeeper},
 };
 
 const EPHEMERAL: i32 = 1;
 const EPHEMERAL_SEQUENTIAL: i32 = 3;
+const CONTAINER: i32 = 4;
+const WITH_TTL: i32 = 5;
 const DELETING_AT_ONCE: usize = 1000;
 
 impl Connection for ZooKeeper {
@@ -25,18 +27,34 @@ impl Connection for ZooKeeper {
     fn send(&mut self, slot: usize, request: Request) -> Result {
         match request {
             Request::Get(path) => self.queue(slot, Opcode::GetData, |body| body.string(path).bool(false)),
+            Request::GetMany(paths) => self.queue(slot, Opcode::MultiRead, |body| {
+                for path in paths {
+                    step(body, Opcode::GetData).string(path).bool(false);
+                }
+                end_steps(body)
+            }),
             Request::Set(path, data) => self.queue(slot, Opcode::SetData, |body| set(body, path, &data)),
             Request::Create { path, data, acl, ephemeral } => self.queue(slot, Opcode::Create, |body| {
-                body.string(path).buffer(Some(&data)).acl(acl).int(if ephemeral { EPHEMERAL } else { 0 })
+                create(body, path, &data, acl, if ephemeral { EPHEMERAL } else { 0 })
+            }),
+            Request::CreateHeld { path, lifetime, child } => self.queue(slot, Opcode::Multi, |body| {
+                let open = &Acl::default();
+                match lifetime {
+                    Lifetime::Ttl { ms } => {
+                        create(step(body, Opcode::CreateTtl), path, &[], open, WITH_TTL).long(ms as i64)
+                    }
+                    _ => create(step(body, Opcode::CreateContainer), path, &[], open, CONTAINER),
+                };
+                end_steps(create(step(body, Opcode::Create), child, &[], open, EPHEMERAL))
             }),
             Request::Delete(path) => {
                 self.queue(slot, Opcode::Delete, |body| body.string(path).int(ANY_VERSION))
             }
             Request::SetMany(paths, data) => self.queue(slot, Opcode::Multi, |body| {
                 for path in paths {
-                    set(body.int(Opcode::SetData as i32).bool(false).int(-1), path, &data);
+                    set(step(body, Opcode::SetData), path, &data);
                 }
-                body.int(NO_STEP).bool(true).int(-1)
+                end_steps(body)
             }),
             Request::List(path) => {
                 self.queue(slot, Opcode::GetChildren, |body| body.string(path).bool(false))
@@ -125,6 +143,19 @@ async fn children(client: &mut ZooKeeper, path: &str) -> Result<Vec<String>> {
     Ok(client
         .reply(|reply| Ok(reply.success()?.list(|names| Ok(format!("{path}/{}", names.string()?)))?))
         .await?)
+}
+
+/// Begins a step of a transaction or of a multi-read.
+fn step(body: &mut Writer, opcode: Opcode) -> &mut Writer {
+    body.int(opcode as i32).bool(false).int(-1)
+}
+
+fn end_steps(body: &mut Writer) -> &mut Writer {
+    body.int(NO_STEP).bool(true).int(-1)
+}
+
+fn create<'a>(body: &'a mut Writer, path: &str, data: &[u8], acl: &Acl, flags: i32) -> &'a mut Writer {
+    body.string(path).buffer(Some(data)).acl(acl).int(flags)
 }
 
 fn set<'a>(body: &'a mut Writer, path: &str, data: &[u8]) -> &'a mut Writer {
