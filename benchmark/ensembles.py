@@ -20,6 +20,8 @@ from jvm import CACHE, resolve
 from servers import REFERENCE, zookeeper_jars
 
 CLIENT_PORT, PEER_PORT, ELECTION_PORT, SECURE_PORT = 21810, 21820, 21830, 21840
+# Ensembles that run at the same time have ports this far apart.
+PORT_STEP = 100
 PATIENCE_S = 300
 ETCD_MODULE, ETCD_VERSION = "go.etcd.io/etcd/server/v3", "v3.7.4"
 
@@ -46,14 +48,15 @@ class Ensemble:
 
     warm_up_s = 3
 
-    def __init__(self, options, directory, size=3):
+    def __init__(self, options, directory, size=3, port_offset=0):
         self.options, self.directory, self.ids, self.processes = options, directory, range(1, size + 1), {}
+        self.port_offset = port_offset
         self.settings = lambda server: {}
 
     def __enter__(self):
         for server in self.ids:
             # Otherwise the load could go to somebody else's server.
-            socket.create_server((self.options.host, CLIENT_PORT + server)).close()
+            socket.create_server((self.options.host, self.port(server))).close()
         return self
 
     def __exit__(self, *_):
@@ -62,8 +65,11 @@ class Ensemble:
     def data(self, server):
         return self.directory / f"data-{server}"
 
+    def port(self, server, base=CLIENT_PORT):
+        return base + self.port_offset + server
+
     def addresses(self, servers=None, port=CLIENT_PORT):
-        return ",".join(f"{self.options.host}:{port + server}" for server in servers or self.ids)
+        return ",".join(f"{self.options.host}:{self.port(server, port)}" for server in servers or self.ids)
 
     def start(self, *servers, nodes=0):
         """Starts them, and waits until all the servers serve at least this many nodes."""
@@ -112,24 +118,28 @@ class Ensemble:
 class Zab(Ensemble):
     """zabra and ZooKeeper take the same configuration, and answer the same `srvr`."""
 
-    warming = "create-delete transactions recursive-watch lock sessions acl list reads mixed writes".split()
+    warming = "create-delete transactions multi-reads recursive-watch lock sessions acl list reads mixed writes".split()
 
     def config(self, server):
         host, data = self.options.host, self.data(server)
         (data / "myid").write_text(f"{server}\n")
         settings = {
-            "dataDir": data, "clientPort": CLIENT_PORT + server, "clientPortAddress": host, "maxClientCnxns": 0,
-            "tickTime": 2000, "initLimit": 10, "syncLimit": 5, "admin.enableServer": "false",
-            **{f"server.{member}": f"{host}:{PEER_PORT + member}:{ELECTION_PORT + member}" for member in self.ids},
+            "dataDir": data, "clientPort": self.port(server), "clientPortAddress": host, "maxClientCnxns": 0,
+            "tickTime": 2000, "initLimit": 10, "syncLimit": 5, "admin.enableServer": "false", "extendedTypesEnabled": "true",
+            **{f"server.{member}": f"{self.addresses([member], PEER_PORT)}:{self.port(member, ELECTION_PORT)}" for member in self.ids},
             **self.settings(server),
         }
         file = self.directory / f"zoo-{server}.cfg"
         file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         return file
 
+    def lines_through(self, relays):
+        """The `server.N` lines that send peers to these addresses."""
+        return {f"server.{member}": f"{relay}:{self.port(member, ELECTION_PORT)}" for member, relay in relays.items()}
+
     def word(self, server, word):
         try:
-            with socket.create_connection((self.options.host, CLIENT_PORT + server), timeout=5) as connection:
+            with socket.create_connection((self.options.host, self.port(server)), timeout=5) as connection:
                 connection.sendall(word)
                 return dict(re.findall(r"^(.+?)(?:: |\t)(.*)$", connection.makefile().read(), re.MULTILINE))
         except OSError:
@@ -158,12 +168,16 @@ class Zabra(Zab):
     name, columns = "zabra", ["zabra", "stream", "unary"]
     password = os.urandom(16).hex()
 
-    def __init__(self, options, directory, size=3):
-        super().__init__(options, directory, size)
+    def __init__(self, options, directory, size=3, port_offset=0):
+        super().__init__(options, directory, size, port_offset)
         self.digest = execute([options.zabra, "digest", f"admin:{self.password}"]).strip()
 
     def command(self, server):
         return [self.options.zabra, "serve", "--config", self.config(server), "--set", f"superDigest={self.digest}"]
+
+    def relayed(self, server, relays):
+        """A server tells its peers the address in its own line, so that must be its relay's too."""
+        return {**self.lines_through(relays), "peer.listenAddress": self.addresses([server], PEER_PORT)}
 
     def read_one_node(self):
         execute([self.options.zabra, "--server", self.addresses(), "get", "/zookeeper"])
@@ -181,7 +195,13 @@ class ZooKeeper(Zab):
         return ["java", "-Xmx3g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", jars]
 
     def command(self, server):
-        return [*self.program(), "org.apache.zookeeper.server.quorum.QuorumPeerMain", self.config(server)]
+        # It looks for due nodes as often as zabra does, and does not pause between their deletions.
+        sweeps = ["-Dznode.container.checkIntervalMs=1000", "-Dznode.container.maxPerMinute=1000000000"]
+        return [*self.program(), *sweeps, "org.apache.zookeeper.server.quorum.QuorumPeerMain", self.config(server)]
+
+    def relayed(self, server, relays):
+        """A server listens at the address in its own line."""
+        return self.lines_through({member: relay for member, relay in relays.items() if member != server})
 
     def read_one_node(self):
         execute([*self.program(), "org.apache.zookeeper.ZooKeeperMain", "-server", self.addresses(), "get", "/zookeeper"])
@@ -219,7 +239,7 @@ class Etcd(Ensemble):
 
     def page(self, server, path):
         """It is empty unless the server answers with success."""
-        connection = http.client.HTTPConnection(self.options.host, CLIENT_PORT + server, timeout=5)
+        connection = http.client.HTTPConnection(self.options.host, self.port(server), timeout=5)
         try:
             connection.request("GET", path)
             response = connection.getresponse()
@@ -238,7 +258,7 @@ def add_options(parser):
     parser.add_argument("zabra", type=lambda path: Path(path).resolve(), help="the zabra binary")
     parser.add_argument("--quick", action="store_true", help="short, small, cold runs, which show only that it all works")
     parser.add_argument("--directory", default="/var/tmp", help="for the servers' data, on a real disk; by default %(default)s")
-    parser.add_argument("--host", default="127.0.0.1", help=f"the loopback address, whose ports {CLIENT_PORT}-{SECURE_PORT + 5} are used")
+    parser.add_argument("--host", default="127.0.0.1", help=f"the loopback address, whose ports {CLIENT_PORT}-{SECURE_PORT + 2 * PORT_STEP + 5} are used")
 
 
 def prepare(parser):

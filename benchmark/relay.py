@@ -4,20 +4,20 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 
 
-def forward(source: socket.socket, sink: socket.socket, delay_s: float) -> None:
+def forward(source: socket.socket, sink: socket.socket, delay_s: Callable[[], float]) -> None:
     """Passes on each chunk, and then the end of the stream, `delay_s` after it arrived."""
     chunks = SimpleQueue[tuple[float, bytes]]()
 
     def receive() -> None:
         with suppress(OSError):
             while chunk := source.recv(1 << 20):
-                chunks.put((time.monotonic() + delay_s, chunk))
-        chunks.put((time.monotonic() + delay_s, b""))
+                chunks.put((time.monotonic() + delay_s(), chunk))
+        chunks.put((time.monotonic() + delay_s(), b""))
 
     threading.Thread(target=receive, daemon=True).start()
     with suppress(OSError):
@@ -32,15 +32,18 @@ def forward(source: socket.socket, sink: socket.socket, delay_s: float) -> None:
 
 
 @contextmanager
-def relay(host: str, port: int, round_trip_s: float) -> Iterator[str]:
-    """Gives an address on the same host that leads to this port."""
+def relay(host: str, port: int, round_trip_s: Callable[[], float]) -> Iterator[str]:
+    """Gives an address on the same host that leads to this port. The round trip may change while it is in use."""
+
+    def delay_s() -> float:
+        return round_trip_s() / 2
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            with socket.create_connection((host, port)) as server:
-                replies = threading.Thread(target=forward, args=(server, self.request, round_trip_s / 2), daemon=True)
+            with suppress(ConnectionRefusedError), socket.create_connection((host, port)) as server:
+                replies = threading.Thread(target=forward, args=(server, self.request, delay_s), daemon=True)
                 replies.start()
-                forward(self.request, server, round_trip_s / 2)
+                forward(self.request, server, delay_s)
                 replies.join()
 
     with socketserver.ThreadingTCPServer((host, 0), Handler) as listener:

@@ -6,7 +6,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from rows import FAR, ROWS, TARGETED
+from rows import FAR, GO, ROWS, TARGETED
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
 FIGURES = Path(__file__).resolve().with_name("figures.json")
@@ -76,13 +76,14 @@ def markdown(heading, lines):
 def tables(figures, with_targets=True):
     section = partial(table, with_targets=with_targets)
     zookeeper, zabra, stream = ("zookeeper", "ZooKeeper"), ("zabra", "zabra"), ("stream", "Rust client")
-    unary, others = ("unary", "Unary gRPC"), [row for row in ROWS.values() if row not in TARGETED + FAR]
+    unary, others = ("unary", "Unary gRPC"), [row for row in ROWS.values() if row not in TARGETED + FAR + GO]
     processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1] or os.uname().machine
     return (
         section("Against ZooKeeper, over its protocol", TARGETED, figures, zookeeper, zabra)
         + section("The Rust client, with local reads", TARGETED + FAR, figures, ("zabra", "ZooKeeper's protocol"), stream, 0.8)
         + section("Unary gRPC against etcd, with linearizable reads", TARGETED, figures, ("etcd", "etcd"), unary, 3)
         + section("Other jobs", others, figures, zookeeper, zabra, extra=[stream, unary])
+        + section("The Go module, against go-zookeeper/zk on the same zabra servers", GO, figures, ("go-zookeeper", "go-zookeeper/zk"), ("go", "Go module"), 0.8)
         + "Each figure is the median of its runs, or from one run where marked †, and ± is half of their range. The 99th percentile of latency is in\n"
         + f"brackets. The servers and the generator shared {len(os.sched_getaffinity(0))} cores ({processor}) and one disk.\n"
     )
