@@ -50,11 +50,13 @@ type Client struct {
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// closing orders the start of a session with Close, which waits for the sessions.
-	closing  sync.Mutex
-	sessions sync.WaitGroup
+	// closing orders the start of a session with Close, which waits for the sessions and the pipelines.
+	closing sync.Mutex
+	workers sync.WaitGroup
 	// writer holds the session that numbers the writes which name none, or nil before the first.
 	writer chan *Session
+	// A pipeline answers in order, so local reads have their own, where none waits for a quorum.
+	reads, localReads *pipeline
 }
 
 // New makes a client, which connects at its first call.
@@ -83,6 +85,7 @@ func New(config Config) (*Client, error) {
 		}
 		c.conns = append(c.conns, conn)
 	}
+	c.reads, c.localReads = c.startPipeline(c.ctx, nil, maxSilence), c.startPipeline(c.ctx, nil, maxSilence)
 	return c, nil
 }
 
@@ -116,7 +119,7 @@ func (c *Client) Close() error {
 		return nil
 	}
 	c.cancel(ErrClosed)
-	c.sessions.Wait()
+	c.workers.Wait()
 	var err error
 	for _, conn := range c.conns {
 		err = errors.Join(err, conn.Close())

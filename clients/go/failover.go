@@ -20,6 +20,7 @@ var errSilent = fmt.Errorf("%w: it did not answer in time", ErrUnavailable)
 // An attempt is one try of a call, on one server. Its context ends if that server is silent for too long.
 type attempt struct {
 	ctx      context.Context
+	server   int64
 	conn     *grpc.ClientConn
 	silence  time.Duration
 	watchdog *time.Timer
@@ -35,6 +36,15 @@ func (a *attempt) expect() {
 func (a *attempt) heard() {
 	a.watchdog.Stop()
 	a.served = true
+}
+
+// explain turns the error of a try into the client's own.
+func (a *attempt) explain(err error) error {
+	err = fromStatus(err)
+	if isTransient(err) && errors.Is(context.Cause(a.ctx), errSilent) {
+		return errSilent
+	}
+	return err
 }
 
 // receive takes a stream's next message, which must come in time.
@@ -63,7 +73,7 @@ func (c *Client) failover(ctx context.Context, silence time.Duration, try func(*
 		if !isTransient(err) {
 			return err
 		}
-		last = fmt.Errorf("%s: %w", c.endpoints[server], err)
+		last = c.at(server, err)
 		c.preferred.CompareAndSwap(server, (server+1)%servers)
 		server = (server + 1) % servers
 		if served {
@@ -77,6 +87,16 @@ func (c *Client) failover(ctx context.Context, silence time.Duration, try func(*
 			}
 		}
 	}
+	return ended(ctx, last)
+}
+
+// at says which server failed.
+func (c *Client) at(server int64, err error) error {
+	return fmt.Errorf("%s: %w", c.endpoints[server], err)
+}
+
+// ended is the error of a call whose context has ended, with its last failure if it had one.
+func ended(ctx context.Context, last error) error {
 	if last == nil {
 		return context.Cause(ctx)
 	}
@@ -86,35 +106,19 @@ func (c *Client) failover(ctx context.Context, silence time.Duration, try func(*
 func (c *Client) tryOn(ctx context.Context, server int64, silence time.Duration, try func(*attempt) error) (bool, error) {
 	ctx, cancel := context.WithCancelCause(metadata.AppendToOutgoingContext(ctx, c.metadata...))
 	defer cancel(nil)
-	a := &attempt{ctx: ctx, conn: c.conns[server], silence: silence}
+	a := &attempt{ctx: ctx, server: server, conn: c.conns[server], silence: silence}
 	a.watchdog = time.AfterFunc(silence, func() { cancel(errSilent) })
 	defer a.watchdog.Stop()
 
-	err := fromStatus(try(a))
-	if isTransient(err) && errors.Is(context.Cause(ctx), errSilent) {
-		err = errSilent
-	}
+	err := a.explain(try(a))
 	return a.served, err
 }
 
-// unary makes a call that is harmless to repeat.
-func unary[R any](ctx context.Context, c *Client, method string, request proto.Message) (*R, error) {
-	if _, err := encodedSize(request); err != nil {
-		return nil, err
-	}
-	ctx, cancel := c.whileOpen(ctx)
-	defer cancel()
-	response := new(R)
-	return response, c.failover(ctx, maxSilence, func(a *attempt) error {
-		return a.conn.Invoke(a.ctx, method, request, response)
-	})
-}
-
-// encodedSize fails for a request that cannot be sent, which gRPC would report as if the stream had broken.
-func encodedSize(request proto.Message) (int, error) {
+// encode fails for a request that cannot be sent, which gRPC would report as if the stream had broken.
+func encode(request proto.Message) ([]byte, error) {
 	encoded, err := proto.Marshal(request)
 	if err != nil {
-		return 0, fmt.Errorf("%w: %w", ErrBadRequest, err)
+		return nil, fmt.Errorf("%w: %w", ErrBadRequest, err)
 	}
-	return len(encoded), nil
+	return encoded, nil
 }

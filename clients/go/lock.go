@@ -56,7 +56,7 @@ func (s *Session) Lock(ctx context.Context, path string) (*Lock, error) {
 func (s *Session) Campaign(ctx context.Context, path string, data []byte) (*Lock, error) {
 	for ctx.Err() == nil {
 		first := proto.CloneOf(&pb.HoldRequest{Path: path, Data: data, Session: s.token, RequestId: rand.Text()})
-		if _, err := encodedSize(first); err != nil {
+		if _, err := encode(first); err != nil {
 			return nil, err
 		}
 		l := &Lock{session: s, first: first, granted: make(chan struct{}), released: make(chan struct{})}

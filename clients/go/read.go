@@ -41,19 +41,23 @@ func WithLocal() ReadOption {
 
 // Get reads a node.
 func (c *Client) Get(ctx context.Context, path string, options ...ReadOption) (Node, error) {
-	found, err := unary[pb.GetResponse](ctx, c, pb.Tree_Get_FullMethodName, getRequest(path, options))
+	request := getRequest(path, options)
+	reply, err := c.reader(request.Local).do(ctx, &pb.Call{Kind: &pb.Call_Get{Get: request}})
 	if err != nil {
 		return Node{}, err
 	}
+	found := reply.GetGet()
 	return Node{Path: path, Data: found.Data, Stat: statOf(found.Stat), Zxid: Zxid(found.Zxid)}, nil
 }
 
 // Exists reads a node's stat, and reports whether there is such a node.
 func (c *Client) Exists(ctx context.Context, path string, options ...ReadOption) (Stat, bool, error) {
-	found, err := unary[pb.ExistsResponse](ctx, c, pb.Tree_Exists_FullMethodName, getRequest(path, options))
+	request := getRequest(path, options)
+	reply, err := c.reader(request.Local).do(ctx, &pb.Call{Kind: &pb.Call_Exists{Exists: request}})
 	if err != nil {
 		return Stat{}, false, err
 	}
+	found := reply.GetExists()
 	return statOf(found.Stat), found.Exists, nil
 }
 
@@ -62,10 +66,11 @@ func (c *Client) List(ctx context.Context, path string, options ...ReadOption) (
 	request := &pb.ListRequest{Path: path, Local: getRequest(path, options).Local}
 	var names []string
 	for {
-		page, err := unary[pb.ListResponse](ctx, c, pb.Tree_List_FullMethodName, request)
+		reply, err := c.reader(request.Local).do(ctx, &pb.Call{Kind: &pb.Call_List{List: request}})
 		if err != nil {
 			return nil, err
 		}
+		page := reply.GetList()
 		names = append(names, page.Children...)
 		if request.PageToken = page.NextPageToken; request.PageToken == "" {
 			return names, nil
@@ -75,15 +80,24 @@ func (c *Client) List(ctx context.Context, path string, options ...ReadOption) (
 
 // GetACL reads a node's ACL.
 func (c *Client) GetACL(ctx context.Context, path string, options ...ReadOption) ([]Grant, Stat, error) {
-	found, err := unary[pb.GetAclResponse](ctx, c, pb.Tree_GetAcl_FullMethodName, getRequest(path, options))
+	request := getRequest(path, options)
+	reply, err := c.reader(request.Local).do(ctx, &pb.Call{Kind: &pb.Call_GetAcl{GetAcl: request}})
 	if err != nil {
 		return nil, Stat{}, err
 	}
+	found := reply.GetGetAcl()
 	acl := make([]Grant, len(found.Acl))
 	for i, grant := range found.Acl {
 		acl[i] = Grant{Scheme: grant.Scheme, ID: grant.Id, Perms: Perms(grant.Perms)}
 	}
 	return acl, statOf(found.Stat), nil
+}
+
+func (c *Client) reader(isLocal bool) *pipeline {
+	if isLocal {
+		return c.localReads
+	}
+	return c.reads
 }
 
 func getRequest(path string, options []ReadOption) *pb.GetRequest {

@@ -16,7 +16,7 @@ type Session struct {
 	token   string
 	id      uint64
 	timeout time.Duration
-	writes  chan *write
+	writes  *pipeline
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -41,7 +41,13 @@ func (c *Client) NewSession(ctx context.Context, options ...SessionOption) (*Ses
 	for _, option := range options {
 		option(request)
 	}
-	opened, err := unary[pb.OpenResponse](ctx, c, pb.Session_Open_FullMethodName, request)
+	ctx, cancel := c.whileOpen(ctx)
+	defer cancel()
+	var opened *pb.OpenResponse
+	err := c.failover(ctx, maxSilence, func(a *attempt) (err error) {
+		opened, err = pb.NewSessionClient(a.conn).Open(a.ctx, request)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -52,11 +58,11 @@ func (c *Client) NewSession(ctx context.Context, options ...SessionOption) (*Ses
 	}
 	s := &Session{
 		client: c, token: opened.Session, id: opened.Id, timeout: time.Duration(opened.TimeoutMs) * time.Millisecond,
-		writes: make(chan *write), closed: make(chan struct{}),
+		closed: make(chan struct{}),
 	}
 	s.ctx, s.cancel = context.WithCancelCause(c.ctx)
-	c.sessions.Go(s.run)
-	c.sessions.Go((&pipeline{session: s}).run)
+	s.writes = c.startPipeline(s.ctx, s, s.silence())
+	c.workers.Go(s.run)
 	return s, nil
 }
 

@@ -174,7 +174,7 @@ func follow[T any](
 	go func() {
 		defer cancel()
 		defer close(out.values)
-		_, err := encodedSize(request)
+		_, err := encode(request)
 		if err == nil {
 			err = c.failover(ctx, maxSilence, func(a *attempt) error { return try(a, out) })
 		}

@@ -203,7 +203,7 @@ func (c *Client) Txn(ctx context.Context, ops ...Op) ([]Result, error) {
 // write makes a write on a session or, given nil, on the client's own.
 func (c *Client) write(ctx context.Context, session *Session, call *pb.Call) (*pb.Reply, error) {
 	if session != nil {
-		return session.write(ctx, call)
+		return session.writes.do(ctx, call)
 	}
 	for {
 		writer, err := c.ownSession(ctx)
@@ -211,7 +211,7 @@ func (c *Client) write(ctx context.Context, session *Session, call *pb.Call) (*p
 			return nil, err
 		}
 		// A write that may have taken effect fails with ErrOutcomeUnknown instead.
-		if reply, err := writer.write(ctx, call); !errors.Is(err, ErrSessionExpired) {
+		if reply, err := writer.writes.do(ctx, call); !errors.Is(err, ErrSessionExpired) {
 			return reply, err
 		}
 	}

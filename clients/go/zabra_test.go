@@ -139,18 +139,38 @@ func TestABadWriteFailsAlone(t *testing.T) {
 		writers.Go(func() {
 			for range 50 {
 				must(client.Set(ctx, "/a", nil))
+				must(client.Get(ctx, "/a"))
 			}
 		})
 	}
 	for _, size := range []int{2 << 20, 5 << 20} {
 		is(t, failure(client.Set(ctx, "/a", make([]byte, size))), zabra.ErrOverLimit)
 	}
+	is(t, failure(client.Get(ctx, "/"+strings.Repeat("a", 5<<20))), zabra.ErrOverLimit)
 	is(t, failure(client.Set(ctx, "/\xff", nil)), zabra.ErrBadRequest)
 	is(t, failure(client.Get(ctx, "/\xff")), zabra.ErrBadRequest)
 	is(t, failure(session.Lock(ctx, "l")), zabra.ErrBadPath)
 	is(t, (<-client.Watch(ctx, "a")).Err, zabra.ErrBadPath)
 	writers.Wait()
 	equal(t, must(client.Set(ctx, "/a", make([]byte, 1<<20))).Version, int32(401))
+}
+
+// There are more callers than the window holds, and more bytes than a message does.
+func TestEachOfManyCallersGetsItsOwnReply(t *testing.T) {
+	ctx, client, _ := start(t)
+	var callers sync.WaitGroup
+	for i := range 1500 {
+		callers.Go(func() {
+			path := fmt.Sprint("/", i)
+			data := strings.Repeat(path, 1+i%500)
+			created := must(client.Create(ctx, path, []byte(data)))
+			local, fresh := must(client.Get(ctx, path, zabra.WithLocal())), must(client.Get(ctx, path))
+			if created.Path != path || string(local.Data) != data || fresh.Stat != created.Stat {
+				t.Errorf("%s got another's reply", path)
+			}
+		})
+	}
+	callers.Wait()
 }
 
 func TestACallEndsWithItsContextOrItsClient(t *testing.T) {
