@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::{body::Body, extract::Request, middleware::Next, response::Response};
+use axum::{body::Body, extract::Request, response::Response};
 use futures_util::stream;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{HeaderMap, body::Frame};
@@ -11,14 +11,17 @@ use tonic::Status;
 
 use crate::model::Error;
 
-pub(super) async fn enforce(request: Request, next: Next) -> Result<Response, Response> {
-    let Some(header) = request.headers().get("grpc-timeout") else { return Ok(next.run(request).await) };
+pub(super) async fn enforce<F: Future<Output = Response>>(
+    request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Result<Response, Response> {
+    let Some(header) = request.headers().get("grpc-timeout") else { return Ok(next(request).await) };
     let timeout = header.to_str().ok().and_then(parse).ok_or_else(|| {
         let cause = "`grpc-timeout` must be at most eight digits, and then one of H, M, S, m, u and n";
         Status::from(Error::BadRequest(cause.into())).into_http()
     })?;
     let deadline = Instant::now() + timeout;
-    let response = timeout_at(deadline, next.run(request)).await.map_err(|_| exceeded().into_http())?;
+    let response = timeout_at(deadline, next(request)).await.map_err(|_| exceeded().into_http())?;
     // Such a response is a failure, whose headers must end the stream.
     if response.headers().contains_key(Status::GRPC_STATUS) {
         return Ok(response);

@@ -13,7 +13,7 @@ use std::{
 
 use axum::{
     body::{Body, BodyDataStream},
-    extract::{Request, State},
+    extract::Request,
     middleware::Next,
     response::Response,
 };
@@ -56,11 +56,7 @@ pub(super) fn messages<T>(request: &tonic::Request<T>) -> Messages {
 
 /// Runs before every method of our services. A large unary request gets its permit as an extension, and
 /// a large response brings its own back in the same way.
-pub(super) async fn admit(
-    State(max_bytes): State<usize>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Response> {
+pub(super) async fn admit(max_bytes: usize, request: Request, next: Next) -> Result<Response, Status> {
     let (mut head, body) = request.into_parts();
     let intake = Intake {
         body: StreamExt::fuse(body.into_data_stream()),
@@ -77,8 +73,7 @@ pub(super) async fn admit(
         head.extensions.insert::<StreamMessages>(Arc::new(Mutex::new(Some(messages))));
         Body::empty()
     } else {
-        let first = intake.next().await.and_then(|first| first.ok_or_else(cut_short));
-        let (Message { bytes, permit }, _) = first.map_err(Status::into_http)?;
+        let (Message { bytes, permit }, _) = intake.next().await?.ok_or_else(cut_short)?;
         _message = Some(Allowance::current().charge(2 * bytes.len()));
         permit.map(|permit| head.extensions.insert(Arc::new(permit)));
         let header = [&[0][..], &(bytes.len() as u32).to_be_bytes()].concat();

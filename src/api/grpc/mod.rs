@@ -20,7 +20,7 @@ mod watch;
 
 use axum::{
     Router,
-    middleware::{from_fn, from_fn_with_state},
+    middleware::{Next, from_fn},
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -58,14 +58,17 @@ pub fn routes(context: &Context) -> Router {
         .add_service(session_server::SessionServer::new(context.clone()).max_decoding_message_size(limit))
         .add_service(admin_server::AdminServer::new(context.clone()).max_decoding_message_size(limit))
         .into_axum_router()
-        .route_layer(from_fn_with_state(limit, intake::admit))
-        .route_layer(from_fn(outcome::note));
-    Routes::from(ours)
-        .add_service(health.max_decoding_message_size(NAME_BYTES))
+        // One layer does all three, since each layer costs every call several allocations.
+        .route_layer(from_fn(move |request, next| {
+            let admit = move |request| intake::admit(limit, request, next);
+            deadline::enforce(request, |request| outcome::note(request, admit))
+        }));
+    let standard = Routes::new(health.max_decoding_message_size(NAME_BYTES))
         .add_service(reflection().build_v1().expect(built).max_decoding_message_size(NAME_BYTES))
         .add_service(reflection().build_v1alpha().expect(built).max_decoding_message_size(NAME_BYTES))
         .into_axum_router()
-        .route_layer(from_fn(deadline::enforce))
+        .route_layer(from_fn(|request, next: Next| deadline::enforce(request, |request| next.run(request))));
+    ours.merge(standard.reset_fallback())
 }
 
 async fn report_health(node: Handle, reporter: HealthReporter) {

@@ -2,15 +2,18 @@
 
 use std::error::Error as _;
 
-use axum::{body::Body, extract::Request, middleware::Next, response::Response};
+use axum::{body::Body, extract::Request, response::Response};
 use http_body_util::BodyExt;
 use tonic::Status;
 
 use crate::{api::HttpClient, model::Error, proto::error_from_status};
 
-pub(super) async fn note(request: Request, next: Next) -> Response {
+pub(super) async fn note<F: Future<Output = Result<Response, Status>>>(
+    request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Response {
     let http = HttpClient::of(request.extensions()).clone();
-    let response = next.run(request).await;
+    let response = next(request).await.unwrap_or_else(Status::into_http);
     let Some(status) = response.extensions().get::<Status>() else {
         return response.map(|body| {
             Body::new(body.map_frame(move |frame| {
