@@ -6,9 +6,9 @@
 //! |---|---|
 //! | `store` | Doing a running server's tasks, in order |
 //! | `manifest` | Names the live files, and holds the epoch and commit mark. Saving it is the one atomic step |
-//! | `log` | Group commits, into a series of sled databases |
+//! | `log` | Group commits, into a journal and from there into a series of sled databases |
 //! | `checkpoint` | Saving a snapshot in the background, and loading one |
-//! | `housekeeper` | Making segments and saving the manifest in the background |
+//! | `housekeeper` | Filling sled, making segments and saving the manifest in the background |
 //! | `ballast` | Room kept for when another program fills the disk |
 //! | `placement` | Refusing directories that are wrong, exchanged or not mounted |
 //! | `startup` | Opening them, or holding damaged ones until they can be repaired |
@@ -17,7 +17,8 @@
 //! | `recovery` | Reading it all back, and refusing anything damaged |
 //! | `fresh` | Starting a history, in a new directory or in place of one set aside |
 //! | `provisional` | A standby's copy, which is discarded unless it is confirmed |
-//! | `offline` | The same, for the commands that work on a stopped server |
+//! | `offline` | A stopped server's directory, for the commands that inspect or replace it |
+//! | `layout`, `files`, `spare` | Where each file is, how it is made durable, and the journal that is kept to be used again |
 //!
 //! Everything here blocks, so one thread of the node is given to it.
 

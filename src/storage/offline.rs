@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Error, Settings, checkpoint, files,
+    Error, Settings, checkpoint,
     fresh::{self, Start},
-    layout::{BULK_FILE, DATA_MANIFEST, LOG_MANIFEST, Layout, Reason, TAIL_BYTES},
-    log::{self, DATABASE_FILE, Reading},
+    layout::{DATA_MANIFEST, LOG_MANIFEST, Layout, Reason, TAIL_BYTES},
+    log::{self, Reading},
     manifest::Manifest,
     placement, provisional, recovery,
 };
@@ -103,16 +103,15 @@ impl Offline {
     fn checked_log(&self) -> Result<Vec<Batch>, Error> {
         let Manifest { disk, segments, .. } = &self.manifest;
         let replayed = self.manifest.segments_behind(self.log_base())..segments.len().saturating_sub(1);
-        for (index, &known) in segments.iter().enumerate() {
-            let directory = self.layout.segment(known.number);
-            if replayed.contains(&index) {
-                // The replay checks it, and must not find it in the page cache.
-                for name in [DATABASE_FILE, BULK_FILE] {
-                    files::open_durable(&directory.join(name))?;
-                }
-            } else {
-                log::verify_segment(&directory, *disk, known, &scratch())?;
-            }
+        for (_, &known) in segments.iter().enumerate().filter(|(index, _)| !replayed.contains(index)) {
+            log::read_segment(
+                &self.layout.segment(known.number),
+                *disk,
+                known,
+                Reading::Check,
+                &scratch(),
+                drop,
+            )?;
         }
         self.replay(Reading::Check)
     }

@@ -18,13 +18,15 @@ use tracing::{error, warn};
 use super::{
     checkpoint,
     error::{Context, Error},
-    files, log,
+    files,
+    log::{self, Entry, Reading},
     manifest::{Catalog, Manifest},
 };
 use crate::state::State;
 
-/// A snapshot is read at about 32 MB/s, which leaves the disk to the log.
+/// Files are read at about 32 MB/s, which leaves the disk and the processor to the log.
 const PAUSE_PER_BYTE: Duration = Duration::from_nanos(30);
+const LEAST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Passes are spaced so that they read this much on average.
 const BYTES_PER_SECOND: u64 = 1 << 20;
@@ -90,13 +92,18 @@ fn pass(catalog: &Catalog, state: State, cancelled: &AtomicBool) -> Result<Pass,
     let bytes: u64 = snapshots.iter().map(|it| it.bytes).chain(segments.iter().map(|it| it.bytes)).sum();
     let snapshots = snapshots.into_iter().map(|snapshot| {
         let path = layout.snapshot(snapshot.number);
-        let check = |file| checkpoint::verify(&path, Paced { file, cancelled });
+        let check = |file| checkpoint::verify(&path, Paced { file, pace: Pace::new(cancelled) });
         (files::open_durable(&path).and_then(check), path.clone())
     });
     let segments =
         segments.into_iter().take_while(|_| layout.log_free_bytes() >= ROOM_BYTES).map(|segment| {
             let path = layout.segment(segment.number);
-            (log::verify_segment(&path, disk, segment, &layout.scratch()), path)
+            let mut pace = Pace::new(cancelled);
+            let pause = |entry| pace.note(if let Entry::Append(batch) = entry { batch.bytes() } else { 0 });
+            (
+                log::read_segment(&path, disk, segment, Reading::Check, &layout.scratch(), pause).map(drop),
+                path,
+            )
         });
     let mut damaged = Vec::new();
     for (verdict, path) in snapshots.chain(segments).take_while(|_| !cancelled.load(Relaxed)) {
@@ -114,18 +121,34 @@ fn pass(catalog: &Catalog, state: State, cancelled: &AtomicBool) -> Result<Pass,
     Ok(Pass { damaged, rests_until: started + Duration::from_secs(bytes / BYTES_PER_SECOND) })
 }
 
+struct Pace<'a> {
+    cancelled: &'a AtomicBool,
+    owed: Duration,
+}
+
+impl Pace<'_> {
+    fn new(cancelled: &AtomicBool) -> Pace<'_> {
+        Pace { cancelled, owed: Duration::ZERO }
+    }
+
+    fn note(&mut self, bytes_read: usize) {
+        self.owed += PAUSE_PER_BYTE * bytes_read as u32;
+        if self.owed >= LEAST_PAUSE && !self.cancelled.load(Relaxed) {
+            thread::sleep(std::mem::take(&mut self.owed));
+        }
+    }
+}
+
 struct Paced<'a, R> {
     file: R,
-    cancelled: &'a AtomicBool,
+    pace: Pace<'a>,
 }
 
 impl<R: Read> Read for Paced<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.cancelled.load(Relaxed) {
+        if self.pace.cancelled.load(Relaxed) {
             return Err(io::Error::other("it was cancelled"));
         }
-        let count = self.file.read(buffer)?;
-        thread::sleep(PAUSE_PER_BYTE * count as u32);
-        Ok(count)
+        self.file.read(buffer).inspect(|&count| self.pace.note(count))
     }
 }

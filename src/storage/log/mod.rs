@@ -4,7 +4,7 @@
 //! changed or removed: cutting the log is an entry like any other, and purging it drops whole
 //! segments.
 //!
-//! A commit costs one write and one sync, of the bulk file, which so is the *journal*. In the background,
+//! A commit costs one write and one sync, of the bulk file, which is the *journal*. In the background,
 //! sled then gets a copy of each small record, and a reference to each large one. Recovery reads sled,
 //! and then reads on in the journal for the records that sled had yet to get.
 //!
@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use database::Database;
 #[cfg(feature = "testing")]
 pub use reader::Records;
-pub use reader::{Reading, read_segment, verify_segment, was_written_by};
+pub use reader::{Reading, read_segment, was_written_by};
 pub use writer::SegmentWriter;
 
 use crate::{

@@ -27,7 +27,8 @@ pub enum Reading {
     Open,
     /// Just the known records.
     Sealed,
-    /// The same, and also the journal's copies of those that sled has.
+    /// The same, and also the journal's copies of those that sled has, all from the disk itself. The
+    /// segment may be growing.
     Check,
 }
 
@@ -41,8 +42,8 @@ pub fn read_segment(
     mut visit: impl FnMut(Entry),
 ) -> Result<SegmentInfo, Error> {
     let sealed = reading != Reading::Open;
-    let open = if sealed { files::open } else { files::open_durable };
-    let read = if sealed { files::read } else { files::read_durable };
+    let open = if reading == Reading::Sealed { files::open } else { files::open_durable };
+    let read = if reading == Reading::Sealed { files::read } else { files::read_durable };
     let database = read(&directory.join(DATABASE_FILE))?;
     let bulk = open(&directory.join(BULK_FILE))?;
     let bulk_bytes = bulk.metadata().map_err(|cause| Error::unreadable(directory, cause))?.len();
@@ -67,19 +68,6 @@ pub fn read_segment(
         return Err(Error::damaged(directory, cause));
     }
     Ok(found)
-}
-
-/// Checks, on the disk itself, the records that are `known` to be in a segment which may be growing.
-pub fn verify_segment(
-    directory: &Path,
-    disk: DiskId,
-    known: SegmentInfo,
-    scratch: &Path,
-) -> Result<(), Error> {
-    for name in [DATABASE_FILE, BULK_FILE] {
-        files::open_durable(&directory.join(name))?;
-    }
-    read_segment(directory, disk, known, Reading::Check, scratch, drop).map(drop)
 }
 
 /// Whether a segment's first record is from this disk. `None` if it has none, or is half removed.
