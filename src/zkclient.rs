@@ -26,7 +26,7 @@ use crate::{
     tls::ClientPem,
 };
 
-/// The most that ZooKeeper and zabra grant by default.
+/// The most that a server grants with `tickTime=2000`.
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(40);
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const ANY_VERSION: i32 = -1;

@@ -130,11 +130,7 @@ impl Dialer {
     }
 
     pub fn after(&self, server: usize) -> usize {
-        (server + 1) % self.count()
-    }
-
-    pub fn count(&self) -> usize {
-        self.servers.len()
+        (server + 1) % self.server_count()
     }
 
     /// It connects at its first call.

@@ -207,7 +207,7 @@ impl Driver {
     /// It doubles whenever every server has been too slow. Otherwise a client whose network or servers
     /// cannot answer within a quarter of its session's timeout would go round them for ever.
     fn time_to_answer(&self) -> Duration {
-        let rounds = self.timeouts / self.dialer.count() as u32;
+        let rounds = self.timeouts / self.dialer.server_count() as u32;
         self.silence().saturating_mul(2_u32.saturating_pow(rounds)).min(MAX_SILENCE)
     }
 

@@ -8,7 +8,7 @@ use tonic::{Request, Status};
 use super::{Responses, Rpc, Streamed, charge_for_walk, stream};
 use crate::{
     api::{Context, HttpClient, inspect},
-    history::login_names,
+    history::{login_names, quoted_list},
     limits::BATCH_BYTES,
     model::{self, Error, Health, Member, MemberRole, ServerId, Zxid},
     node::{
@@ -107,7 +107,7 @@ impl Admin for Context {
 
     async fn kill_session(&self, request: Request<wire::KillSessionRequest>) -> Rpc<wire::Done> {
         let killer = HttpClient::of(request.extensions()).client.address;
-        let logins = login_names(&self.caller(&request)?).join(", ");
+        let logins = quoted_list(login_names(&self.caller(&request)?));
         let (connection, request) = self.accept_super(request)?;
         Ok(inspect::kill_session(&self.node, connection, request, &format!("{killer} ({logins})"))
             .await?
@@ -144,7 +144,7 @@ impl Admin for Context {
 
 impl Context {
     fn only_super<T>(&self, request: Request<T>) -> Result<T, Error> {
-        self.accept_super(request).map(|(_, message)| message)
+        if self.caller(&request)?.is_super { Ok(request.into_inner()) } else { Err(Error::NotSuperUser) }
     }
 
     fn accept_super<T>(&self, request: Request<T>) -> Result<(Connection, T), Error> {

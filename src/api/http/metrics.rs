@@ -102,7 +102,11 @@ impl Encoder<'_> {
         self.gauge("epoch", "The epoch of its last record.", status.epoch.0.into())?;
         self.gauge("last_zxid", "The last record in its log.", status.last_zxid.0)?;
         self.gauge("applied_zxid", "The last record that it applied.", status.applied_zxid.0)?;
-        self.gauge("membership_settled", "1 if all participants have their seats.", status.settled.into())?;
+        self.gauge(
+            "membership_settled",
+            "1 if every change of members has taken full effect.",
+            status.settled.into(),
+        )?;
         self.counter(
             "log_lines_dropped",
             "Lines that standard error was too slow for.",
