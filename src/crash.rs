@@ -177,8 +177,12 @@ impl Trap {
     }
 
     fn lets_out(&mut self, point: Point, to: ServerId, message: &Downstream) -> bool {
-        let (Downstream::Proposal { committed, .. } | Downstream::Commit(committed)) = message else {
-            return true;
+        let committed = match message {
+            Downstream::Proposal { committed, .. } | Downstream::Commit(committed) => committed,
+            // It would let a follower commit at a time of its own.
+            Downstream::Offer(_) if point != Point::CommitSentToOne => return false,
+            Downstream::Offer(offered) => offered,
+            _ => return true,
         };
         let (is_the_follower, is_commit) = (*self.follower.get_or_insert(to) == to, self.covers(*committed));
         match point {

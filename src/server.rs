@@ -28,10 +28,9 @@ pub enum Error {
     Node(#[from] node::Error),
 }
 
-/// Serves until `stop` resolves or the node fails. With `stands_by`, it first waits for any ZooKeeper
+/// Serves until `stop` resolves or the node fails. A standby first waits for any ZooKeeper
 /// that has its ports to stop.
-pub async fn run(mut config: Config, stands_by: bool, stop: impl Future<Output = ()>) -> Result<(), Error> {
-    config.stands_by = stands_by;
+pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let (config, mut stop) = (Arc::new(config), pin!(stop));
     allow_many_files();
     // Opening storage can take a while, and a port that is taken should not wait for that to be told.

@@ -17,6 +17,9 @@ use crate::{
     logging, node, peer, server, tls,
 };
 
+/// Each has a stack and partly filled pages of its own, and a small budget has no room for more of those.
+const MOST_WORKERS: usize = 32;
+
 #[derive(clap::Args)]
 pub(super) struct Serve {
     #[command(flatten)]
@@ -118,14 +121,12 @@ impl Serve {
             // Once ZooKeeper has stopped, it is too late to find that these are wrong.
             check_certificates(&config)?;
         }
-        // Half the cores: consensus and the disk need some, and a worker with little to do costs more in
-        // wake-ups than it saves.
-        let workers = thread::available_parallelism()?.get().div_ceil(2);
+        let workers = thread::available_parallelism()?.get().min(MOST_WORKERS);
         let runtime =
             Builder::new_multi_thread().worker_threads(workers).thread_name("zabra").enable_all().build()?;
         let outcome = runtime.block_on(async {
             let stop = asked_to_stop(Signals::catch()?, self.stop_with_stdin);
-            server::run(Config { bootstrap: self.bootstrap, ..config }, self.standby, stop)
+            server::run(Config { bootstrap: self.bootstrap, stands_by: self.standby, ..config }, stop)
                 .await
                 .map_err(Failure::new)
         });

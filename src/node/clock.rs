@@ -23,14 +23,14 @@ impl Clock {
         self.zero.elapsed()
     }
 
-    pub fn wall_ms(self) -> i64 {
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
-    }
-
     /// When to step if there is no input.
     pub fn ticks(self) -> Interval {
         let mut ticks = interval(self.heartbeat / TICKS_IN_A_HEARTBEAT);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         ticks
     }
+}
+
+pub(super) fn wall_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

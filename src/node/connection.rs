@@ -37,6 +37,8 @@ pub struct Connection<C = ()> {
     id: ConnectionId,
     node: Handle,
     outputs: mpsc::UnboundedReceiver<Delivery>,
+    /// For the reads that it answers itself, which so stay in order with the replica's outputs.
+    own_outputs: mpsc::WeakUnboundedSender<Delivery>,
     traffic: Arc<Traffic>,
     /// The batches that the replica has yet to answer in full, oldest first, and their totals.
     unanswered: VecDeque<Batch>,
@@ -91,7 +93,7 @@ impl Handle {
         caller.is_super |= self.0.skips_acls;
         let (node, id) = (self.clone(), ConnectionId(self.0.next_connection.fetch_add(1, Relaxed)));
         let (sender, outputs) = mpsc::unbounded_channel();
-        let traffic = Arc::<Traffic>::default();
+        let (traffic, own_outputs) = (Arc::<Traffic>::default(), sender.downgrade());
         let allowance = Allowance::current();
         let charge = allowance.charge(0);
         node.0.queues.to_replica(ReplicaInput::Open {
@@ -105,6 +107,7 @@ impl Handle {
             id,
             node,
             outputs,
+            own_outputs,
             traffic,
             unanswered: VecDeque::new(),
             unanswered_requests: 0,
@@ -260,18 +263,30 @@ impl<C> Connection<C> {
         self.traffic.received.fetch_add(all, Relaxed);
         self.node.account().inspect(|account| self.node.accounts().charge(account, &requests, reads, writes));
 
-        self.node.0.busy_connections.fetch_add(self.unanswered.is_empty().into(), Relaxed);
+        let was_idle = self.unanswered.is_empty();
+        self.node.0.busy_connections.fetch_add(was_idle.into(), Relaxed);
         let permit = self.permit.take();
         self.unanswered.push_back(Batch { at: Instant::now(), requests: requests.len(), bytes, permit });
         self.unanswered_requests += requests.len();
         self.unanswered_bytes += bytes;
         self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
         self.update_charge();
+        if was_idle && reads == all && self.read_at_once(&requests).is_some() {
+            return;
+        }
         let Shared { queues, queued_requests, .. } = &*self.node.0;
         queues.to_replica(match queued_requests.try_take(own_bytes + size_of_val(&*requests)) {
             Some(permit) => ReplicaInput::Requests(self.id, requests, permit),
             None => ReplicaInput::Step(Input::Overflow(self.id)),
         });
+    }
+
+    /// Answers local reads on this task, unless the replica is in a step or has to see them.
+    fn read_at_once(&self, requests: &[Request]) -> Option<()> {
+        let held = self.node.0.replica.try_read().ok()?;
+        let (replica, clock) = held.as_ref()?;
+        let (outputs, unread) = replica.read_at_once(self.id, requests, clock.now())?;
+        self.own_outputs.upgrade()?.send(Delivery { outputs, unread }).ok()
     }
 
     fn update_charge(&mut self) {

@@ -9,15 +9,16 @@ use std::{
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
-    clock::Clock,
-    disk::{Disk, Work},
+    burst::Burst,
+    clock::{Clock, wall_ms},
+    disk::Disk,
     handle::Handle,
     outages::Outages,
     queues::{ConsensusInput, ReplicaInput},
 };
 use crate::{
     config::Config,
-    consensus::{Consensus, Effect, FromReplica, Halt, Input},
+    consensus::{Consensus, Effect, FromReplica, Halt, Input, ToReplica},
     logging,
     model::{MemberStatus, Role, Roster, Status},
     peer::{self, Network, Source},
@@ -53,13 +54,20 @@ impl ConsensusTask {
         &mut self,
         mut consensus: Consensus,
         mut inputs: Vec<Input>,
-        disk: &Disk,
+        disk: &mut Disk,
         clock: Clock,
     ) -> Option<Halt> {
-        let (mut waiting, mut ticks) = (Vec::new(), clock.ticks());
+        let (mut waiting, mut ticks, mut burst) = (Vec::new(), clock.ticks(), Burst::new());
         self.reason_due = Some(Instant::now() + REASON_DELAY);
         inputs.extend(self.is_stopping.then_some(Input::Stop));
         loop {
+            if !disk.can_wait() {
+                disk.submit(consensus.is_outrun());
+            }
+            burst.poll_until(|| !self.queue.is_empty()).await;
+            if self.queue.is_empty() {
+                disk.submit(false);
+            }
             tokio::select! {
                 biased;
                 _ = self.queue.recv_many(&mut waiting, INPUTS_AT_ONCE) => {}
@@ -75,9 +83,9 @@ impl ConsensusTask {
             // The status is renewed only while the replica reports, so a stuck one fails the liveness probe.
             let mut is_news =
                 inputs.iter().any(|input| matches!(input, Input::Replica(_, FromReplica::Report(_))));
-            let effects = consensus.step(clock.now(), clock.wall_ms(), inputs.drain(..));
+            let effects = consensus.step(clock.now(), wall_ms(), inputs.drain(..));
             is_news |= effects.iter().any(|effect| matches!(effect, Effect::RoleChanged(_)));
-            if let Some(halt) = self.carry_out(effects, disk) {
+            if let Some(halt) = self.carry_out(effects, disk, &mut burst) {
                 return Some(halt);
             }
             if is_news {
@@ -125,19 +133,19 @@ impl ConsensusTask {
         }
     }
 
-    fn carry_out(&mut self, effects: Vec<Effect>, disk: &Disk) -> Option<Halt> {
+    fn carry_out(&mut self, effects: Vec<Effect>, disk: &mut Disk, burst: &mut Burst) -> Option<Halt> {
         #[cfg(feature = "testing")]
         let effects = self.trap.filter(effects);
-        let (mut work, mut halt) = (Work::default(), None);
+        let mut halt = None;
         for effect in effects {
             match effect {
                 Effect::Send { to, message } => self.network.send(to, message),
                 Effect::SendSnapshot { to, stream, image } => self.network.send_snapshot(to, stream, *image),
-                Effect::Store(task_id, task) => {
-                    work.tasks.push(task);
-                    work.task_id = task_id.or(work.task_id);
-                }
+                Effect::Store(task_id, task) => disk.add(task_id, task),
                 Effect::Replica(message) => {
+                    if let ToReplica::Committed(batch) = &message {
+                        burst.note_commit(batch, Instant::now());
+                    }
                     self.node.0.queues.to_replica(ReplicaInput::Step(replica::Input::Consensus(message)));
                 }
                 Effect::Roster(roster) => {
@@ -149,7 +157,6 @@ impl ConsensusTask {
                 Effect::Halt(cause) => halt = Some(cause),
             }
         }
-        disk.submit(work);
         halt
     }
 

@@ -1,10 +1,12 @@
 //! The thread that does the disk's tasks, in order. Whatever gathers during one sync shares the next.
 
 use std::{
+    mem,
     sync::{
         atomic::Ordering::Relaxed,
         mpsc::{self, RecvTimeoutError},
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -22,16 +24,23 @@ use crate::{
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 const USAGE_BYTES: u64 = 4 << 20;
 
+/// While the other servers commit without this disk, it gathers small writes for this long before each sync.
+/// That saves most of its syncs and acks, and delays a write only if one of the others then falters.
+const SPARE_GATHERING: Duration = Duration::from_millis(1);
+const SPARE_GATHERING_BYTES: u64 = 4 << 10;
+
 pub(super) enum Directory {
     Open(Box<Storage>),
     Damaged(Box<Repair>),
 }
 
-/// The tasks from one step, and the last of their task ids.
+/// Tasks that were submitted together, and the last of their task ids.
 #[derive(Default)]
-pub(super) struct Work {
-    pub tasks: Vec<StorageTask>,
-    pub task_id: Option<TaskId>,
+struct Work {
+    tasks: Vec<StorageTask>,
+    task_id: Option<TaskId>,
+    /// The other servers are committing without this disk.
+    is_spare: bool,
 }
 
 impl Work {
@@ -41,6 +50,7 @@ impl Work {
 }
 
 pub(super) struct Disk {
+    next: Work,
     work: mpsc::Sender<Work>,
     thread: JoinHandle<Result<(), storage::Error>>,
 }
@@ -52,18 +62,30 @@ impl Disk {
             run(directory, &queue, &node)
                 .inspect_err(|_| node.0.queues.to_consensus(ConsensusInput::DiskFailed))
         });
-        Disk { work, thread }
+        Disk { next: Work::default(), work, thread }
     }
 
-    pub fn submit(&self, work: Work) {
-        if !work.tasks.is_empty() {
+    /// The task waits for [`Disk::submit`].
+    pub fn add(&mut self, task_id: Option<TaskId>, task: StorageTask) {
+        self.next.tasks.push(task);
+        self.next.task_id = task_id.or(self.next.task_id);
+    }
+
+    /// Whether all that it has been given is a commit point, which can as well go with the next write.
+    pub fn can_wait(&self) -> bool {
+        self.next.tasks.iter().all(|task| matches!(task, StorageTask::NoteCommitted(_)))
+    }
+
+    pub fn submit(&mut self, is_spare: bool) {
+        if !self.next.tasks.is_empty() {
             // If the thread has ended, its report is already on the way.
-            let _ = self.work.send(work);
+            let _ = self.work.send(Work { is_spare, ..mem::take(&mut self.next) });
         }
     }
 
     /// Finishes the tasks that are waiting.
-    pub async fn close(self) -> Result<(), storage::Error> {
+    pub async fn close(mut self) -> Result<(), storage::Error> {
+        self.submit(false);
         drop(self.work);
         self.thread.await.expect("the disk's thread panicked")
     }
@@ -80,7 +102,7 @@ fn run(directory: Directory, queue: &mpsc::Receiver<Work>, node: &Handle) -> Res
 /// memory: they are made on a disk id that has no seat, and that a crash would end.
 fn await_history(repair: Repair, queue: &mpsc::Receiver<Work>, node: &Handle) -> Result<(), storage::Error> {
     let mut held = Vec::new();
-    for Work { tasks, task_id } in queue {
+    for Work { tasks, task_id, .. } in queue {
         let is_offered = tasks.iter().any(StorageTask::adds_history);
         held.extend(tasks.into_iter().filter(|task| !matches!(task, StorageTask::Scrub(_))));
         if is_offered {
@@ -109,8 +131,11 @@ fn serve(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Handle) -> R
             Err(RecvTimeoutError::Timeout) => Work::default(),
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
-        // What one sync cannot hold waits for the next turn, so that each sync is reported as it ends.
         let mut bytes = work.log_bytes();
+        if work.is_spare && (1..SPARE_GATHERING_BYTES).contains(&bytes) {
+            thread::sleep(SPARE_GATHERING);
+        }
+        // What one sync cannot hold waits for the next turn, so that each sync is reported as it ends.
         while bytes < storage::GROUP_BYTES as u64
             && let Ok(more) = queue.try_recv()
         {

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ops::RangeInclusive,
     sync::{
-        Arc,
+        Arc, RwLock,
         atomic::{AtomicU64, AtomicUsize},
     },
 };
@@ -13,6 +13,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::{
     accounts::{Account, Accounts},
+    clock::Clock,
     metrics::Metrics,
     outages::{Outage, Outages},
     queues::{ConsensusInput, Inspection, Queues, ReplicaInput},
@@ -34,6 +35,9 @@ pub struct Handle(pub(super) Arc<Shared>, Option<Arc<Account>>);
 
 pub(super) struct Shared {
     pub queues: Queues,
+    /// The replica's task writes to it for a step, and until it has handed out that step's outputs.
+    /// Connections read it, and never wait for the lock.
+    pub replica: RwLock<Option<(Replica, Clock)>>,
     pub accounts: Arc<Accounts>,
     pub peers: Peers,
     pub log: watch::Sender<LogReader>,
@@ -113,7 +117,6 @@ impl Handle {
         self.look(move |replica, clients| clients.uses(replica, ids, paths)).await
     }
 
-    /// It reads a file.
     pub fn retained_log(&self) -> Option<RetainedLog> {
         let reader = self.0.log.borrow().clone();
         reader.retained()

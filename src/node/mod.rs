@@ -9,6 +9,7 @@
 
 pub mod accounts;
 mod audit;
+mod burst;
 pub mod call;
 mod clock;
 mod connection;
@@ -110,6 +111,7 @@ async fn launch(
         peers: network.peers(),
         log: watch::Sender::default(),
         queues,
+        replica: Default::default(),
         status: status.subscribe(),
         outages: outages.subscribe(),
         metrics: Arc::default(),
@@ -150,10 +152,10 @@ async fn run(
 ) -> Result<(), Error> {
     loop {
         let Opened { consensus, first_inputs, replica, audit, directory, clock } = opened;
-        let disk = Disk::start(directory, task.node.clone());
+        let mut disk = Disk::start(directory, task.node.clone());
         let waits_for_audit = audit.as_ref().map(|audit| audit.is_patient.clone());
         let replica = clients.spawn(replica::run(replica, queue, task.node.clone(), audit, clock));
-        let halt = task.run(consensus, first_inputs, &disk, clock).await;
+        let halt = task.run(consensus, first_inputs, &mut disk, clock).await;
         task.status.send_modify(|status| status.ready = false);
         task.node.0.queues.to_replica(ReplicaInput::End);
         waits_for_audit.inspect(|waits| waits.store(false, Relaxed));

@@ -4,7 +4,12 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 
 use tokio::task::spawn_blocking;
 
-use super::{audit::Audit, clock::Clock, disk::Directory, error::Error};
+use super::{
+    audit::Audit,
+    clock::{Clock, wall_ms},
+    disk::Directory,
+    error::Error,
+};
 use crate::{
     config::Config,
     consensus::{self, Consensus},
@@ -164,13 +169,13 @@ pub(super) fn begin(
         );
     }
     let seed = getrandom::u64().expect("the operating system gives random bytes");
-    let audit = Audit::start(config, &recovered, &state, Clock::start(config.heartbeat).wall_ms())?;
+    let audit = Audit::start(config, &recovered, &state, wall_ms())?;
     let (clock, image) = (Clock::start(config.heartbeat), Image { base: recovered.base.clone(), state });
     let (consensus, committed) =
         Consensus::new(consensus_settings(config, is_exact_import), recovered, seed, clock.now());
     let mut replica = Replica::new(replica_settings(config, budget), image, seed, clock.now());
     let effects =
-        replica.step(|| clock.now(), clock.wall_ms(), committed.into_iter().map(replica::Input::Consensus));
+        replica.step(|| clock.now(), wall_ms(), committed.into_iter().map(replica::Input::Consensus));
     let for_consensus =
         |effect| if let replica::Effect::Consensus(input) = effect { Some(input) } else { None };
     Ok(Opened {

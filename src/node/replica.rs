@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     audit::{Audit, Item},
-    clock::Clock,
+    clock::{Clock, wall_ms},
     handle::Handle,
     queues::{ConsensusInput, Delivery, ReplicaInput},
     sessions::SessionClients,
@@ -34,6 +34,8 @@ pub(super) async fn run(
     let (mut is_busy, mut sessions) = (false, SessionClients::default());
     let mut audited = Vec::new();
     audit.iter().for_each(|_| replica.report_writes());
+    let lock = || node.0.replica.write().expect("a panic stops the server");
+    *lock() = Some((replica, clock));
     while !is_over {
         is_busy |= !queue.is_empty();
         tokio::select! {
@@ -73,31 +75,34 @@ pub(super) async fn run(
         }
         let deadline = clock.now() + STEP_TIME;
         let in_time = iter::from_fn(|| inputs.pop_front_if(|_| clock.now() < deadline));
-        for effect in replica.step(|| clock.now(), clock.wall_ms(), in_time) {
-            match effect {
-                Effect::Output(to, outputs, unread) => {
-                    clients.get(&to).map(|client| client.send(Delivery { outputs, unread }));
+        if let Some((replica, _)) = &mut *lock() {
+            for effect in replica.step(|| clock.now(), wall_ms(), in_time) {
+                match effect {
+                    Effect::Output(to, outputs, unread) => {
+                        clients.get(&to).map(|client| client.send(Delivery { outputs, unread }));
+                    }
+                    Effect::Consensus(input) => node.0.queues.to_consensus(ConsensusInput::Step(input)),
+                    Effect::News(News::Attached(to, session)) => sessions.attached(to, session),
+                    Effect::News(News::Expired(id, session)) => {
+                        node.metrics().session_expiries.fetch_add(1, Relaxed);
+                        sessions.log_expiry(id, &session);
+                    }
+                    Effect::News(News::Killed(id)) => {
+                        tracing::info!("session {id} was killed, and will now expire")
+                    }
+                    Effect::News(News::Applied(applied)) => audited.push(Item::Applied(applied)),
+                    Effect::News(News::Installed(zxid)) => audited.push(Item::Installed(zxid, wall_ms())),
+                    Effect::Free(nodes) => drop(spawn_blocking(|| drop(nodes))),
                 }
-                Effect::Consensus(input) => node.0.queues.to_consensus(ConsensusInput::Step(input)),
-                Effect::News(News::Attached(to, session)) => sessions.attached(to, session),
-                Effect::News(News::Expired(id, session)) => {
-                    node.metrics().session_expiries.fetch_add(1, Relaxed);
-                    sessions.log_expiry(id, &session);
-                }
-                Effect::News(News::Killed(id)) => {
-                    tracing::info!("session {id} was killed, and will now expire")
-                }
-                Effect::News(News::Applied(applied)) => audited.push(Item::Applied(applied)),
-                Effect::News(News::Installed(zxid)) => audited.push(Item::Installed(zxid, clock.wall_ms())),
-                Effect::Free(nodes) => drop(spawn_blocking(|| drop(nodes))),
             }
+            sessions.prune(&replica.image().state);
+            inspections.drain(..).for_each(|look| look(replica, &sessions));
         }
-        sessions.prune(&replica.image().state);
-        inspections.drain(..).for_each(|look| look(&replica, &sessions));
         if let (Some(audit), items) = (&audit, mem::take(&mut audited)) {
             audit.record(items).await;
         }
     }
+    *lock() = None;
     if let Some(audit) = audit {
         audit.close().await;
     }

@@ -35,8 +35,10 @@ pub(super) fn decode(from: ServerId, frame: Frame) -> Option<Message> {
         }
         Body::Ack(ack) => up(Upstream::Ack(Zxid(ack.zxid))),
         Body::Forward(payloads) => up(Upstream::Forward(decode_payloads(payloads)?)),
-        Body::Ask(proto::Ask { id, note }) => up(Upstream::Ask { id, note }),
-        Body::Pong(proto::Ping { round }) => up(Upstream::Pong { round }),
+        Body::Ask(proto::Ask { id, note, committed }) => {
+            up(Upstream::Ask { id, note, committed: Zxid(committed) })
+        }
+        Body::Pong(pong) => up(Upstream::Pong { round: pong.round, committed: Zxid(pong.committed) }),
         Body::Resign(resign) => up(Upstream::Resign { successor: resign.successor.map(ServerId) }),
 
         Body::NewEpoch(new) => down(Downstream::NewEpoch(Epoch(new.epoch))),
@@ -46,6 +48,7 @@ pub(super) fn decode(from: ServerId, frame: Frame) -> Option<Message> {
             down(Downstream::Proposal { batches, committed: Zxid(proposal.committed) })
         }
         Body::Commit(commit) => down(Downstream::Commit(Zxid(commit.zxid))),
+        Body::Offer(offer) => down(Downstream::Offer(Zxid(offer.zxid))),
         Body::Confirm(proto::Confirm { id, zxid }) => down(Downstream::Confirm { id, zxid: Zxid(zxid) }),
         Body::Ping(proto::Ping { round }) => down(Downstream::Ping { round }),
         Body::TakeOver(_) => down(Downstream::TakeOver),
@@ -67,8 +70,8 @@ fn encode_upstream(message: Upstream) -> Body {
         }
         Upstream::Ack(zxid) => Body::Ack(proto::Ack { zxid: zxid.0 }),
         Upstream::Forward(Payloads { count, framed }) => Body::Forward(proto::Payloads { count, framed }),
-        Upstream::Ask { id, note } => Body::Ask(proto::Ask { id, note }),
-        Upstream::Pong { round } => Body::Pong(proto::Ping { round }),
+        Upstream::Ask { id, note, committed } => Body::Ask(proto::Ask { id, note, committed: committed.0 }),
+        Upstream::Pong { round, committed } => Body::Pong(proto::Pong { round, committed: committed.0 }),
         Upstream::Resign { successor } => Body::Resign(proto::Resign { successor: successor.map(|id| id.0) }),
     }
 }
@@ -82,6 +85,7 @@ fn encode_downstream(message: Downstream) -> Body {
             committed: committed.0,
         }),
         Downstream::Commit(zxid) => Body::Commit(proto::Commit { zxid: zxid.0 }),
+        Downstream::Offer(zxid) => Body::Offer(proto::Offer { zxid: zxid.0 }),
         Downstream::Confirm { id, zxid } => Body::Confirm(proto::Confirm { id, zxid: zxid.0 }),
         Downstream::Ping { round } => Body::Ping(proto::Ping { round }),
         Downstream::TakeOver => Body::TakeOver(proto::Signal {}),
@@ -316,14 +320,15 @@ mod tests {
             Upstream::AckEpoch { raised: true, history },
             Upstream::Ack(Zxid(1)),
             Upstream::Forward(Payloads::frame(["a", "bc"])),
-            Upstream::Ask { id: 1, note: Bytes::from_static(b"note") },
-            Upstream::Pong { round: 1 },
+            Upstream::Ask { id: 1, note: Bytes::from_static(b"note"), committed: Zxid(2) },
+            Upstream::Pong { round: 1, committed: Zxid(2) },
             Upstream::Resign { successor: Some(ServerId(0)) },
         ];
         let down = [
             Downstream::NewEpoch(Epoch(1)),
             Downstream::Sync { keep: Zxid(1) },
             Downstream::Commit(Zxid(1)),
+            Downstream::Offer(Zxid(1)),
             Downstream::Confirm { id: 1, zxid: Zxid(2) },
             Downstream::Ping { round: 1 },
             Downstream::TakeOver,

@@ -4,7 +4,7 @@ use super::{ConnectionId, Effect, News, Replica, Reply, watches::Watches};
 use crate::{
     model::{Error, SessionId, Zxid},
     snapshot::{self, Image},
-    state::{Attachment, Change, Command, Outcome, Txn},
+    state::{Attachment, Change, Command, MAX_SWEPT, Outcome, Txn},
     zab::{Batch, Time},
 };
 
@@ -31,6 +31,7 @@ impl Replica {
         let client = (txn.origin.is_some() && txn.origin == self.outbox.front()).then(|| self.outbox.pop());
         client.into_iter().for_each(|id| self.run_queue(id, true));
         let opens = matches!(txn.command, Command::OpenSession { .. });
+        let sweeps = matches!(txn.command, Command::Sweep);
         if let Command::ExpireSession(id) = txn.command {
             let session = self.image.state.session(id).cloned();
             self.effects.extend(session.map(|session| Effect::News(News::Expired(id, session))));
@@ -43,6 +44,10 @@ impl Replica {
             self.image.state.apply(zxid, time_ms, txn, changes)
         };
         self.image.base.zxid = zxid;
+        if let Some(expiry) = self.expiry.as_mut().filter(|_| sweeps && changes.len() == MAX_SWEPT) {
+            expiry.sweep_again();
+            self.next_chores_at = self.now;
+        }
         let deleted = changes.iter().filter_map(|change| change.descendants.clone());
         self.effects
             .extend(deleted.filter(|it| it.count() > FREED_IN_PLACE).map(|it| Effect::Free(Box::new(it))));

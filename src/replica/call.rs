@@ -57,6 +57,20 @@ pub enum Call {
     Unsubscribe { id: u64 },
 }
 
+impl Call {
+    /// The read, if it takes only one lookup, needs no quorum and arms no watch.
+    pub(super) fn quick_read(&self) -> Option<&Read> {
+        match self {
+            Call::Read {
+                read: read @ (Read::Data(_) | Read::Stat(_) | Read::Subtree(_)),
+                freshness: Freshness::Local,
+                watch: false,
+            } => Some(read),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Freshness {
     /// Reflects every write that completed before the call.
@@ -171,7 +185,6 @@ pub enum Turn {
 /// A connection as monitoring sees it.
 #[derive(Clone, Debug)]
 pub struct ConnectionReport {
-    /// Its session, and that session's timeout in milliseconds.
-    pub session: Option<(SessionId, u32)>,
+    pub session: Option<SessionId>,
     pub watched: Vec<Path>,
 }

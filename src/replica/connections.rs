@@ -166,6 +166,10 @@ impl Connection {
         self.outputs.reserve(replies);
     }
 
+    pub fn has_nothing_to_send(&self) -> bool {
+        self.outputs.is_empty() && self.events.is_empty() && !self.is_too_slow
+    }
+
     pub fn has_reply(&self) -> bool {
         self.outputs.iter().any(|output| matches!(output, Output::Reply { .. }))
     }

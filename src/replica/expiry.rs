@@ -22,7 +22,7 @@ pub(super) struct Expiry {
     deadlines: BTreeMap<SessionId, Time>,
     by_deadline: BTreeSet<(Time, SessionId)>,
     sweep_interval: Duration,
-    swept_at: Time,
+    next_sweep_at: Time,
 }
 
 impl Expiry {
@@ -31,7 +31,7 @@ impl Expiry {
             deadlines: BTreeMap::new(),
             by_deadline: BTreeSet::new(),
             sweep_interval,
-            swept_at: now,
+            next_sweep_at: now + sweep_interval,
         };
         for (id, session) in state.sessions() {
             expiry.start(id, session.timeout_ms, now);
@@ -67,12 +67,17 @@ impl Expiry {
         }
     }
 
+    /// The last sweep deleted all that one may, so the rest need not wait for the interval.
+    pub fn sweep_again(&mut self) {
+        self.next_sweep_at = Time::ZERO;
+    }
+
     /// The writes to propose now, if any. A touch that comes later is confirmed only after them.
     pub fn decide(&mut self, state: &State, now: Time, wall_ms: i64) -> Option<Payloads> {
         let expired = std::iter::from_fn(|| self.next_expired(now)).take(EXPIRIES_AT_ONCE);
         let mut commands: Vec<_> = expired.map(Command::ExpireSession).collect();
-        if now >= self.swept_at + self.sweep_interval && state.sweep_is_due(wall_ms) {
-            self.swept_at = now;
+        if now >= self.next_sweep_at && state.sweep_is_due(wall_ms) {
+            self.next_sweep_at = now + self.sweep_interval;
             commands.push(Command::Sweep);
         }
         let encode = |command| postcard::to_stdvec(&Txn::from(command)).expect("a write always encodes");

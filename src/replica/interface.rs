@@ -42,7 +42,7 @@ pub enum Input {
 pub enum Effect {
     Output(ConnectionId, Vec<Output>, Unread),
     /// So many nodes that freeing them would hold up clients.
-    Free(Box<dyn Debug + Send>),
+    Free(Box<dyn Debug + Send + Sync>),
     Consensus(consensus::Input),
     News(News),
 }

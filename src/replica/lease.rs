@@ -23,6 +23,8 @@ pub(super) struct Leases {
 /// It lasts while the session has a connection here, or a touch still to be made.
 struct Lease {
     timeout: Duration,
+    /// When the timeout last changed. The leader may have counted an earlier touch for the shorter one.
+    changed_at: Option<Time>,
     connections: BTreeSet<ConnectionId>,
     heard_at: Time,
     /// When the last confirmed touch was sent.
@@ -33,11 +35,18 @@ struct Lease {
     in_flight: u32,
 }
 
+impl Lease {
+    fn holds_at(&self, now: Time) -> bool {
+        self.confirmed.is_some_and(|touched_at| now <= touched_at + self.timeout / 4)
+    }
+}
+
 impl Leases {
     pub fn attach(&mut self, session: SessionId, timeout_ms: u32, connection: ConnectionId, now: Time) {
         let timeout = Duration::from_millis(timeout_ms.into());
         let lease = self.by_session.entry(session).or_insert_with(|| Lease {
             timeout,
+            changed_at: None,
             connections: BTreeSet::new(),
             heard_at: now,
             confirmed: None,
@@ -45,7 +54,7 @@ impl Leases {
             in_flight: 0,
         });
         if lease.timeout != timeout {
-            (lease.timeout, lease.confirmed) = (timeout, None);
+            (lease.timeout, lease.changed_at, lease.confirmed) = (timeout, Some(now), None);
         }
         lease.connections.insert(connection);
         self.hear(session, now);
@@ -69,6 +78,12 @@ impl Leases {
         }
     }
 
+    /// Whether a request could be answered now, and [`Leases::hear`] would have next to nothing to note of it.
+    pub fn is_fresh(&self, session: SessionId, now: Time) -> bool {
+        let is_fresh = |it: &Lease| it.holds_at(now) && it.is_due && now <= it.heard_at + it.timeout / 64;
+        self.by_session.get(&session).is_some_and(is_fresh)
+    }
+
     pub fn connections_of(&self, session: SessionId) -> Vec<ConnectionId> {
         self.by_session
             .get(&session)
@@ -90,7 +105,7 @@ impl Leases {
     pub fn may_send(&mut self, connection: &Connection, now: Time, barriers: &mut Barriers) -> bool {
         let Some(Attachment { id: session, generation }) = connection.session else { return true };
         let Some(lease) = self.by_session.get_mut(&session) else { return false };
-        if lease.confirmed.is_some_and(|touched_at| now <= touched_at + lease.timeout / 4) {
+        if lease.holds_at(now) {
             return true;
         }
         // Sending events to a dead client must not keep its session alive. A live client pings every
@@ -122,7 +137,7 @@ impl Leases {
     pub fn confirm(&mut self, session: SessionId, touched_at: Time) {
         let lease = self.by_session.get_mut(&session).expect("a lease outlasts its touches");
         lease.in_flight -= 1;
-        lease.confirmed = lease.confirmed.max(Some(touched_at));
+        lease.confirmed = lease.confirmed.max(Some(touched_at).filter(|&at| Some(at) > lease.changed_at));
         self.drop_if_idle(session);
     }
 
@@ -131,5 +146,51 @@ impl Leases {
         if self.by_session.get(&session).is_some_and(is_idle) {
             self.by_session.remove(&session);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SESSION: SessionId = SessionId(1);
+
+    fn ms(millis: u64) -> Time {
+        Time::from_millis(millis)
+    }
+
+    fn confirmed_at_zero() -> Leases {
+        let mut leases = Leases::default();
+        leases.attach(SESSION, 6400, ConnectionId(1), ms(0));
+        leases.confirm_opening(SESSION, ms(0));
+        leases
+    }
+
+    #[test]
+    fn a_lease_is_fresh_only_while_it_holds_a_touch_is_due_and_the_client_was_just_heard() {
+        let mut leases = confirmed_at_zero();
+        assert!(leases.is_fresh(SESSION, ms(100)) && !leases.is_fresh(SESSION, ms(101)));
+
+        leases.hear(SESSION, ms(800));
+        assert!(leases.is_fresh(SESSION, ms(800)));
+        leases.touch_those_due(ms(800), &mut Barriers::default());
+        assert!(!leases.is_fresh(SESSION, ms(800)));
+
+        leases.hear(SESSION, ms(1600));
+        assert!(leases.is_fresh(SESSION, ms(1600)) && !leases.is_fresh(SESSION, ms(1601)));
+    }
+
+    #[test]
+    fn a_touch_from_before_a_longer_timeout_confirms_nothing() {
+        let mut leases = confirmed_at_zero();
+        leases.touch_those_due(ms(800), &mut Barriers::default());
+        leases.attach(SESSION, 40_000, ConnectionId(2), ms(801));
+        leases.confirm(SESSION, ms(800));
+        assert!(!leases.is_fresh(SESSION, ms(802)));
+
+        leases.touch_those_due(ms(6000), &mut Barriers::default());
+        leases.hear(SESSION, ms(6000));
+        leases.confirm(SESSION, ms(6000));
+        assert!(leases.is_fresh(SESSION, ms(6000)));
     }
 }

@@ -156,9 +156,8 @@ impl Replica {
     }
 
     pub fn connection_reports(&self) -> Vec<ConnectionReport> {
-        let session_of = |id| Some((id, self.image.state.session(id)?.timeout_ms));
         let reports = self.connections.iter().map(|(id, connection)| ConnectionReport {
-            session: connection.session.and_then(|attachment| session_of(attachment.id)),
+            session: connection.session.map(|attachment| attachment.id),
             watched: self.watches.paths_of(id).cloned().collect(),
         });
         reports.collect()

@@ -3,9 +3,10 @@
 use super::{Call, ConnectionId, Freshness, Output, Replica, Reply, Request, WatchKind};
 use crate::{
     consensus::Quorum,
-    limits,
+    limits::{self, Backlog, Unread},
     model::{Error, Path, Perms},
     state::{Attachment, Command, Read, RetryKey, Txn},
+    zab::Time,
 };
 
 impl Replica {
@@ -39,6 +40,36 @@ impl Replica {
                 connection.push_call(tag, call, barrier);
             }
         }
+    }
+
+    /// Answers local reads between two steps, so that many threads can at once. None of the connection's
+    /// requests may be waiting for a step. `None` means that a step would do more than answer, so they need one.
+    pub fn read_at_once(
+        &self,
+        id: ConnectionId,
+        requests: &[Request],
+        now: Time,
+    ) -> Option<(Vec<Output>, Unread)> {
+        let connection = self.connections.get(id).filter(|it| it.is_idle() && it.has_nothing_to_send())?;
+        let (session, zxid) = (connection.session.map(|it| it.id), self.image.base.zxid);
+        if self.is_stopping
+            || self.admission.check_state().is_err()
+            || session.is_some_and(|session| !self.leases.is_fresh(session, now))
+            || !requests.iter().all(|it| it.call.quick_read().is_some())
+        {
+            return None;
+        }
+        let (mut outputs, mut backlog) =
+            (Vec::with_capacity(requests.len()), Backlog::new(connection.allowance()));
+        for Request { tag, call } in requests {
+            let result =
+                self.image.state.read(&connection.caller, session, call.quick_read()?).map(Reply::Read);
+            if result.as_ref().is_ok_and(|reply| !backlog.add_reply(reply.footprint())) {
+                return None;
+            }
+            outputs.push(Output::Reply { tag: *tag, zxid, result });
+        }
+        Some((outputs, backlog.hand_over()))
     }
 
     /// Refusing just one write would let the connection's later writes overtake it.

@@ -16,6 +16,9 @@ use crate::model::{ClusterId, Epoch, Health, Role, ServerId, Zxid};
 
 /// How many times `catch_up_bytes` of log a leader holds for a follower that is catching up.
 const PIN_FACTOR: usize = 8;
+/// One part in this many of `catch_up_bytes` is held of what every member has committed, since a member's
+/// disk may be behind its commit point when it crashes.
+const MARGIN_PARTS: usize = 8;
 
 pub(super) struct Core {
     pub settings: Settings,
@@ -194,6 +197,15 @@ impl Core {
         let committed = self.log.committed();
         self.log.trim(self.settings.catch_up_bytes, cursor.unwrap_or(committed));
         self.log.trim(self.settings.catch_up_bytes.saturating_mul(PIN_FACTOR), committed);
+    }
+
+    /// While every member keeps up, little of the log is of use to any. A learner at `cursor` may be no member.
+    pub fn trim_what_all_have(&mut self, cursor: Option<Zxid>) {
+        let others = self.membership().roster.keys().filter(|&&id| id != self.id());
+        let committed = |&id| self.peers.vote(id).map_or(Zxid::ZERO, |vote| vote.history.committed);
+        let shared = others.map(committed).chain(cursor).fold(self.log.committed(), Zxid::min);
+        let margin = self.settings.catch_up_bytes / MARGIN_PARTS;
+        self.log.trim(self.log.bytes_between(shared, self.log.last()) + margin, shared);
     }
 
     fn bind(&mut self) {

@@ -50,7 +50,7 @@ pub struct Vote {
     pub gossip: Bytes,
 }
 
-/// The derived order is the election's whole rule: epoch, then zxid (whose high half is the epoch),
+/// The derived order is the election's whole rule: zxid (whose high half is the epoch), then `favoured`,
 /// then id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Candidate {
@@ -90,9 +90,12 @@ pub enum Upstream {
     Ask {
         id: u64,
         note: Bytes,
+        /// The follower's commit point, which an [`Downstream::Offer`] can put ahead of the leader's.
+        committed: Zxid,
     },
     Pong {
         round: u64,
+        committed: Zxid,
     },
     Resign {
         successor: Option<ServerId>,
@@ -114,6 +117,9 @@ pub enum Downstream {
     },
     /// The leader has committed through this zxid, which may be beyond what it has sent.
     Commit(Zxid),
+    /// The leader's disk has the log through this zxid, and the two servers are a quorum. So as much of
+    /// it as the follower's disk has is committed.
+    Offer(Zxid),
     Confirm {
         id: u64,
         zxid: Zxid,
@@ -148,7 +154,7 @@ impl Message {
         matches!(
             self,
             Message::ToLeader(_, FollowerInfo { .. } | AckEpoch { .. } | Ack(_) | Forward(_))
-                | Message::ToFollower(_, NewEpoch(_) | Sync { .. } | Proposal { .. } | Commit(_))
+                | Message::ToFollower(_, NewEpoch(_) | Sync { .. } | Proposal { .. } | Commit(_) | Offer(_))
         )
     }
 }

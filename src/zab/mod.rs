@@ -9,7 +9,7 @@
 //!    better than its own. So its log holds all that was ever committed.
 //! 3. **Sync** (`…/sync`). It logs `(epoch, 0)`, and makes each follower's log a prefix of its own.
 //! 4. **Broadcast** (`…/broadcast`). It streams batches, and commits what a quorum has on disk, but
-//!    nothing before that includes `(epoch, 0)`.
+//!    nothing until a quorum has `(epoch, 0)`. A follower may commit by itself what it is *offered*.
 //!
 //! Time, messages and disk completions come in as arguments. [`Effect`]s go out. A caller gives it
 //! all the input that is waiting, then calls [`Zab::flush`], which is what forms batches.
@@ -216,7 +216,10 @@ impl Zab {
     pub fn confirm(&mut self, id: u64, note: Bytes) {
         match &mut self.state {
             State::Leading(leader) => leader.ask(&mut self.core, Question { asker: None, id }, note),
-            State::Following(follower) => follower.send(&mut self.core, Upstream::Ask { id, note }),
+            State::Following(follower) => {
+                let committed = self.core.log.committed();
+                follower.send(&mut self.core, Upstream::Ask { id, note, committed })
+            }
             State::Looking(_) => {}
         }
     }
@@ -281,11 +284,13 @@ impl Zab {
             let step = self.flush_role();
             self.settle(step);
         }
-        self.core.trim(match &self.state {
+        let cursor = match &self.state {
             State::Leading(leader) => leader.oldest_cursor(),
             _ => None,
-        });
+        };
+        self.core.trim(cursor);
         if self.core.vote_is_due() {
+            self.core.trim_what_all_have(cursor);
             let vote = self.vote();
             self.core.broadcast(vote);
         }
@@ -412,6 +417,11 @@ impl Zab {
 
     pub fn committed(&self) -> Zxid {
         self.core.log.committed()
+    }
+
+    /// Whether the others have committed what this server's disk has yet to write.
+    pub fn is_outrun(&self) -> bool {
+        self.committed() > self.core.writer.durable()
     }
 
     pub fn id(&self) -> ServerId {

@@ -76,7 +76,7 @@ pub async fn inspect<T: Send + 'static>(
 
 pub fn watches(inspection: &Inspection) -> impl Iterator<Item = (SessionId, &Path)> {
     inspection.connections.iter().flat_map(|connection| {
-        let session = connection.session.map_or(SessionId(0), |(id, _)| id);
+        let session = connection.session.unwrap_or(SessionId(0));
         connection.watched.iter().map(move |path| (session, path))
     })
 }

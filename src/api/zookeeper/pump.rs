@@ -31,7 +31,7 @@ use super::{
 use crate::{
     api::{Client, Context},
     jute::{self, Writer},
-    limits::{Allowance, BATCH_BYTES, Charge, LargeRequest, SMALL_BYTES, UNREAD_REPLIES},
+    limits::{Allowance, BATCH_BYTES, Charge, LargeRequest, SMALL_BYTES, UNREAD_REPLIES, WINDOW_REQUESTS},
     node::{Connection, Received},
     replica::Output,
 };
@@ -64,6 +64,7 @@ pub async fn run(
         buffers: Allowance::current().charge(0),
         large: None,
         must_yield: false,
+        replies: 0,
         input: accepted.input,
         taken: 0,
         input_end: None,
@@ -113,6 +114,8 @@ struct Pump<'a, S> {
     output_end: Option<End>,
     /// A whole batch has just been written, and other tasks run before the next is encoded.
     must_yield: bool,
+    /// Since it last yielded. Local reads may never have to wait, so a window of them counts as a batch too.
+    replies: usize,
 
     /// Ticks once for each session timeout.
     idle_checks: Interval,
@@ -125,6 +128,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
         loop {
             match self.step(cx) {
                 Ok(_) if std::mem::take(&mut self.must_yield) => {
+                    self.replies = 0;
                     ready!(pin!(tokio::task::yield_now()).poll(cx))
                 }
                 Ok(true) => {}
@@ -261,6 +265,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
                         self.output_end = Some(error.into());
                     }
                     newest = Some((request, read_at, zxid));
+                    self.replies += 1;
                 }
                 Some(Received::Other(Output::Notice { zxid, kind, path })) => {
                     reply::notice(&mut self.output, zxid, kind, &path)
@@ -295,7 +300,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Pump<'_, S> {
         if Pin::new(&mut self.stream).poll_flush(cx)?.is_pending() {
             return Ok(false);
         }
-        self.must_yield = self.has_whole_batch();
+        self.must_yield = self.has_whole_batch() || self.replies >= WINDOW_REQUESTS;
         self.written = 0;
         self.output.0.clear();
         self.output.0.shrink_to(2 * BATCH_BYTES);

@@ -27,13 +27,20 @@ impl Follower {
         }
     }
 
+    pub(super) fn take_offer(&mut self, zxid: Zxid) {
+        if let Phase::Streaming(streaming) = &mut self.phase {
+            streaming.offered = zxid;
+        }
+    }
+
     pub(super) fn acknowledge(&mut self, core: &mut Core) {
         let Phase::Streaming(streaming) = &mut self.phase else { return };
+        if streaming.synced.is_some_and(|task_id| !core.writer.is_done(task_id)) {
+            return;
+        }
         let durable = core.writer.durable();
-        if streaming.acked != Some(durable)
-            && streaming.synced.is_none_or(|task_id| core.writer.is_done(task_id))
-        {
-            streaming.acked = Some(durable);
+        core.commit(streaming.offered.min(durable));
+        if streaming.acked.replace(durable) != Some(durable) {
             self.send(core, Upstream::Ack(durable));
         }
     }

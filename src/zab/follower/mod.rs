@@ -32,7 +32,14 @@ struct Streaming {
     /// The sync step's disk task. Nothing is acked before it is done.
     synced: Option<TaskId>,
     acked: Option<Zxid>,
+    offered: Zxid,
     serving: bool,
+}
+
+impl Streaming {
+    fn new(epoch: Epoch, synced: Option<TaskId>) -> Streaming {
+        Streaming { epoch, synced, acked: None, offered: Zxid::ZERO, serving: false }
+    }
 }
 
 impl Follower {
@@ -73,8 +80,11 @@ impl Follower {
                 self.commit(core, committed);
             }
             Downstream::Commit(zxid) => self.commit(core, zxid),
+            Downstream::Offer(zxid) => self.take_offer(zxid),
             Downstream::Confirm { id, zxid } => core.effects.push(Effect::Confirmed { id, zxid }),
-            Downstream::Ping { round } => self.send(core, Upstream::Pong { round }),
+            Downstream::Ping { round } => {
+                self.send(core, Upstream::Pong { round, committed: core.log.committed() })
+            }
             Downstream::TakeOver => {
                 core.asked_to_lead_at = Some(core.now);
                 return Err(Reason::AskedToTakeOver);

@@ -18,14 +18,14 @@ impl Follower {
         if keep != core.log.last() {
             core.truncate(keep);
         }
-        self.phase = Phase::Streaming(Streaming { epoch, synced: None, acked: None, serving: false });
+        self.phase = Phase::Streaming(Streaming::new(epoch, None));
     }
 
     /// SNAP.
     pub fn install(&mut self, core: &mut Core, base: Base) -> Option<TaskId> {
         let Phase::Promised { epoch } = self.phase else { return None };
         let synced = Some(core.install(base));
-        self.phase = Phase::Streaming(Streaming { epoch, synced, acked: None, serving: false });
+        self.phase = Phase::Streaming(Streaming::new(epoch, synced));
         synced
     }
 }

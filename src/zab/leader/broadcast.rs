@@ -10,9 +10,10 @@ use crate::{
     zab::{BATCH_BYTES, Batch, Body, Downstream, Effect, Payloads, Reason, core::Core, log::Log},
 };
 
-/// While a batch awaits its commit, further writes gather into one, which then shares its syncs and
-/// messages. Where commits are slow, as over a long distance, batches overlap at about this interval.
-/// A lone write never waits.
+/// While this many batches await their commit, further writes gather into one, which then shares its
+/// syncs and messages. With two, the next is already at each disk when a sync ends.
+const BATCHES_IN_FLIGHT: usize = 2;
+/// Where commits are slow, as over a long distance, more batches overlap, at about this interval.
 const GATHERING: Duration = Duration::from_millis(2);
 
 /// The most that a learner is sent beyond its last ack, which bounds the queues on the way to it.
@@ -60,8 +61,8 @@ impl Leader {
     }
 
     pub(super) fn seal_if_due(&mut self, core: &mut Core) {
-        let is_idle = core.log.committed() == core.log.last();
-        if is_idle || core.now >= self.sealed_at + GATHERING || self.open.bytes >= BATCH_BYTES / 4 {
+        let has_room = core.log.after(core.log.committed()).len() < BATCHES_IN_FLIGHT;
+        if has_room || core.now >= self.sealed_at + GATHERING || self.open.bytes >= BATCH_BYTES / 4 {
             self.seal(core);
         }
     }
@@ -128,7 +129,7 @@ impl Cursor {
         // A learner can apply only what it was sent, so a commit point beyond that is of no use to it yet.
         let is_news = self.told_committed.is_none_or(|told| told < committed.min(self.sent));
         if let Some(last) = batches.last() {
-            (self.sent, self.told_committed) = (last.last(), Some(committed));
+            (self.sent, self.told_committed) = (last.last(), self.told_committed.max(Some(committed)));
             self.unacked.push_back((self.sent, bytes));
             self.unacked_bytes += bytes;
             Some(Downstream::Proposal { batches, committed })

@@ -1,7 +1,8 @@
 //! Heartbeats, and the quorum rounds that make reads linearizable.
 //!
 //! A server leaves its leader before it promises a higher epoch. So if a quorum still follows after
-//! a question was asked, no later leader had committed anything when it was asked.
+//! a question was asked, no later leader had committed anything when it was asked. Only a follower
+//! with an `offer` can have committed more than this leader.
 
 use bytes::Bytes;
 
@@ -22,6 +23,8 @@ pub(super) struct Rounds {
 struct Pending {
     question: Question,
     zxid: Zxid,
+    /// The most that a follower can have committed when it came.
+    offered: Zxid,
     /// The first round of pings that went out after it came.
     round: u64,
 }
@@ -45,6 +48,7 @@ impl Leader {
         self.rounds.questions.push(Pending {
             question,
             zxid: if awaits_proposals { self.last_proposed(core) } else { core.log.committed() },
+            offered: self.offers.iter().map(|offer| offer.zxid).max().unwrap_or_default(),
             round: self.rounds.next(),
         });
     }
@@ -59,7 +63,12 @@ impl Leader {
                     && (learner.answered >= pending.round
                         || pending.question.asker == Some((id, learner.stream)))
             };
-            let is_confirmed = self.has_quorum(core, still_follows);
+            let has_spoken = |(id, stream)| {
+                self.learners.get(&id).is_some_and(|it| it.stream == stream && still_follows(id, it))
+            };
+            let knows_all_commits = core.log.committed() >= pending.offered
+                || self.offers.iter().all(|offer| has_spoken(offer.to));
+            let is_confirmed = knows_all_commits && self.has_quorum(core, still_follows);
             if is_confirmed {
                 pending.answer(core);
             }
@@ -80,7 +89,8 @@ impl Leader {
 
 impl Pending {
     fn answer(&self, core: &mut Core) {
-        let Pending { question: Question { asker, id }, zxid, .. } = *self;
+        let Pending { question: Question { asker, id }, zxid, offered, .. } = *self;
+        let zxid = zxid.max(offered.min(core.log.committed()));
         match asker {
             Some((to, stream)) => {
                 core.send(to, Message::ToFollower(stream, Downstream::Confirm { id, zxid }))

@@ -4,12 +4,16 @@ mod broadcast;
 mod confirm;
 mod discovery;
 mod handover;
+mod offer;
 mod reconfig;
 mod sync;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use self::{broadcast::OpenBatch, confirm::Rounds, discovery::Promises, handover::Handover, reconfig::Goal};
+use self::{
+    broadcast::OpenBatch, confirm::Rounds, discovery::Promises, handover::Handover, offer::Offer,
+    reconfig::Goal,
+};
 use super::{
     DiskId, Downstream, LogOutline, Message, Pace, Question, Reason, Step, StreamId, Time, Upstream,
     core::Core,
@@ -25,6 +29,7 @@ pub(super) struct Leader {
     open: OpenBatch,
     /// When the last batch of writes was proposed.
     sealed_at: Time,
+    offers: Vec<Offer>,
     rounds: Rounds,
     handover: Option<Handover>,
     /// Since when this server's own disk has been holding up its commits.
@@ -50,6 +55,8 @@ struct Learner {
     heard_at: Time,
     /// The last round of pings that it answered.
     answered: u64,
+    /// The zxid of the last write that it forwarded.
+    forwarded: Zxid,
     stage: Stage,
 }
 
@@ -86,6 +93,7 @@ impl Leader {
             learners: BTreeMap::new(),
             open: OpenBatch::default(),
             sealed_at: core.now,
+            offers: Vec::new(),
             rounds: Rounds::default(),
             handover: None,
             disk_lags_since: None,
@@ -109,7 +117,8 @@ impl Leader {
     pub fn receive(&mut self, core: &mut Core, from: ServerId, stream: StreamId, message: Upstream) -> Step {
         if let Upstream::FollowerInfo { accepted, disk } = message {
             let stage = Stage::Introduced { accepted };
-            self.learners.insert(from, Learner { stream, disk, heard_at: core.now, answered: 0, stage });
+            let (heard_at, answered, forwarded) = (core.now, 0, Zxid::ZERO);
+            self.learners.insert(from, Learner { stream, disk, heard_at, answered, forwarded, stage });
             return Ok(());
         }
         let Some(learner) = self.learners.get_mut(&from).filter(|learner| learner.stream == stream) else {
@@ -121,9 +130,20 @@ impl Leader {
             Upstream::FollowerInfo { .. } => unreachable!("handled above"),
             Upstream::AckEpoch { raised, history } => self.count_promise(core, from, raised, history)?,
             Upstream::Ack(zxid) => learner.acknowledge(zxid),
-            Upstream::Forward(payloads) => self.propose(core, payloads),
-            Upstream::Ask { id, note } => self.ask(core, Question { asker: Some((from, stream)), id }, note),
-            Upstream::Pong { round } => learner.answered = round,
+            Upstream::Forward(payloads) => {
+                self.propose(core, payloads);
+                let last = self.last_proposed(core);
+                self.learners.entry(from).and_modify(|learner| learner.forwarded = last);
+            }
+            Upstream::Ask { id, note, committed } => {
+                // The note is then judged by a state that is no older than the asker's.
+                self.catch_up_with(core, (from, stream), committed);
+                self.ask(core, Question { asker: Some((from, stream)), id }, note);
+            }
+            Upstream::Pong { round, committed } => {
+                learner.answered = round;
+                self.catch_up_with(core, (from, stream), committed);
+            }
             Upstream::Resign { successor } => self.resign(core, successor),
         }
         Ok(())
@@ -137,6 +157,7 @@ impl Leader {
         let waits_for_disk = self.waits_for_disk(core);
         if !self.is_established() || (core.pace == Pace::KeepingUp && !waits_for_disk) {
             self.commit(core);
+            self.offer(core);
         }
         self.seal_if_due(core);
         self.replicate(core);
@@ -180,7 +201,9 @@ impl Leader {
     /// A learner whose link has only just broken gets the time to come back.
     fn check_quorum(&mut self, core: &Core) -> Step {
         let is_discovering = matches!(self.phase, Phase::Gathering | Phase::Promising(_));
-        if is_discovering || self.has_quorum(core, |_, learner| learner.has_promised()) {
+        let can_confirm =
+            self.has_quorum(core, |_, learner| learner.has_promised()) && !self.has_lost_an_offer(core);
+        if is_discovering || can_confirm {
             self.quorum_at = core.now;
         }
         // On poor links the timeout is long, and word of a successor may come much sooner.

@@ -69,6 +69,13 @@ impl Learner {
             _ => {}
         }
     }
+
+    /// What it has acked of an offer it commits by itself, and needs no `Commit` for.
+    pub(super) fn note_offer_taken(&mut self, offered: Zxid) {
+        if let Stage::Streaming(Cursor { told_committed: Some(told), acked, .. }) = &mut self.stage {
+            *told = offered.min(*acked).max(*told);
+        }
+    }
 }
 
 impl Cursor {

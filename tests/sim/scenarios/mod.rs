@@ -11,6 +11,7 @@ mod founding;
 mod links;
 mod membership;
 mod memory;
+mod offers;
 mod reads;
 mod room;
 mod sessions;
@@ -66,7 +67,7 @@ fn is_proposal(message: &Message) -> bool {
 }
 
 fn is_commit(message: &Message) -> bool {
-    matches!(message, Message::ToFollower(_, Downstream::Commit(_)))
+    matches!(message, Message::ToFollower(_, Downstream::Commit(_) | Downstream::Offer(_)))
 }
 
 fn is_new_epoch(message: &Message) -> bool {

@@ -103,3 +103,25 @@ fn a_forwarded_write_is_sent_again_after_an_election_and_applies_once() {
         assert_eq!(world.checker.truth.state.peek(&path("/node")).unwrap().0.version, 1);
     }
 }
+
+#[test]
+fn reads_that_need_no_step_keep_their_session_alive_and_stop_with_its_lease() {
+    let mut world = ensemble(3);
+    let (client, _) = world.open_session(1, 2000);
+    let mut at_once = 0;
+    for _ in 0..1000 {
+        world.send_call(client, stat("/", Freshness::Local));
+        at_once += u32::from(world.is_answered(client));
+        world.reply(client).unwrap();
+        world.run_for(ms(5));
+    }
+    assert!(at_once > 750, "{at_once}");
+
+    world.isolate(1);
+    let (cut_at, mut answered_at) = (world.now, world.now);
+    while world.call(client, stat("/", Freshness::Local)).is_ok() {
+        answered_at = world.now;
+        world.run_for(ms(5));
+    }
+    assert!((ms(200)..=ms(500)).contains(&(answered_at - cut_at)), "{:?}", answered_at - cut_at);
+}

@@ -3,7 +3,7 @@
 use zabra::{
     internal::{
         replica::{Call, ConnectionId, Freshness, Output, Reply, Request, Turn, WatchKind},
-        state::{Attachment, Caller, Command, Outcome},
+        state::{Attachment, Caller, Command, MAX_SWEPT, Outcome},
         zab::{Message, Upstream},
     },
     model::{Create, Error, Lifetime, Op, OpResult, Path},
@@ -350,4 +350,15 @@ fn a_touch_is_not_confirmed_past_an_expiry_that_a_busy_leader_has_yet_to_propose
     // The time that the leader was busy does not count against the session.
     world.set_frozen(3, false);
     world.reply(client).unwrap();
+}
+
+#[test]
+fn more_due_nodes_than_one_sweep_takes_are_all_gone_within_one_interval() {
+    let mut world = ensemble(3);
+    let (client, before) = (world.client(1), world.image(1).state.summary().nodes);
+    let ttl =
+        |number| Op::Create(Create { lifetime: Lifetime::Ttl { ms: 1 }, ..node(&format!("/{number}")) });
+    world.call(client, write(Command::Multi((0..2 * MAX_SWEPT + 1).map(ttl).collect()))).unwrap();
+    let took = world.run_until("they are gone", |world| world.image(1).state.summary().nodes == before);
+    assert!(took < ms(1100), "{took:?}");
 }

@@ -14,7 +14,7 @@ use zabra::{
 use super::{ensemble, forgetful_ensemble, is_ack, is_commit, is_proposal, started};
 use crate::{
     clients::{path, set, write},
-    world::{World, ms},
+    world::{World, ms, roster},
 };
 
 #[test]
@@ -264,4 +264,47 @@ fn a_follower_whose_replica_is_far_behind_acks_no_more() {
     assert_eq!((0..100).take_while(|_| is_committed(&mut world)).count(), 64);
     world.set_frozen(1, false);
     world.reply(writer).unwrap();
+}
+
+#[test]
+fn the_log_in_memory_is_short_until_a_member_falls_behind() {
+    let fill = |world: &mut World| {
+        for _ in 0..80 {
+            let (client, data) = (world.client(3), Some(vec![0; 5000].into()));
+            world.call(client, write(Command::Op(Op::Set { path: path("/"), data, version: None }))).unwrap();
+        }
+        world.run_for(ms(200));
+    };
+    // A member that crashes needs only what came later. An empty one would need what all others have.
+    for is_wiped in [false, true] {
+        let mut world = ensemble(3);
+        fill(&mut world);
+        if is_wiped {
+            world.wipe(1)
+        } else {
+            world.crash(1)
+        }
+        fill(&mut world);
+        world.start(1);
+        world.settle(&[1, 2, 3]);
+        assert_eq!(world.disk(1).snapshot.base.zxid > Zxid::ZERO, is_wiped);
+    }
+}
+
+#[test]
+fn the_log_is_kept_for_a_server_that_loads_its_snapshot_before_it_is_a_member() {
+    let mut world = World::new(3, 1);
+    world.settings.zab.catch_up_bytes = 2000;
+    let mut world = started(world);
+    world.write_for(3, ms(1000));
+    world.hold_snapshots();
+    world.add_server(4, roster(1..=4));
+    world.start(4);
+    world.run_for(ms(300));
+    let changes = world.reasons(4).len();
+    world.write_for(3, ms(1000));
+    world.heal();
+    world.settle(&[1, 2, 3, 4]);
+    assert!(world.disk(4).snapshot.base.zxid > Zxid::ZERO);
+    assert_eq!(world.reasons(4).len(), changes);
 }

@@ -12,7 +12,7 @@ use zabra::{
         state::Change,
         zab::{Batch, Body, Membership, Seats, Zab},
     },
-    model::{Epoch, ServerId, Zxid},
+    model::{Epoch, Role, ServerId, Zxid},
 };
 
 use super::Disk;
@@ -95,7 +95,15 @@ impl Checker {
             let has_quorum =
                 |it: &Membership| has_majority(&it.seats) && it.outgoing.iter().all(has_majority);
             // The step may have logged a new membership after its commit.
-            let is_durable = has_quorum(membership) || self.memberships.get(&id).is_some_and(has_quorum);
+            let is_durable = match zab.role() {
+                Role::Leading | Role::Looking => {
+                    has_quorum(membership) || self.memberships.get(&id).is_some_and(has_quorum)
+                }
+                // It has taken an offer, which was made under the membership that is committed.
+                Role::Following | Role::Observing => {
+                    self.truth.base.membership.as_ref().is_some_and(has_quorum)
+                }
+            };
             assert!(
                 is_durable,
                 "durability: server {id} committed {committed} before a quorum of disks held it"

@@ -217,7 +217,12 @@ impl World {
     }
 
     pub fn submit(&mut self, connection: ConnectionId, requests: Vec<Request>) {
-        self.give_replica(self.connections[&connection].0, replica::Input::Requests(connection, requests));
+        let (id, waiting) = self.connections.get_mut(&connection).unwrap();
+        let (id, server) = (*id, &self.servers[id]);
+        match server.read_at_once(connection, &requests, self.now) {
+            Some(outputs) => waiting.extend(outputs.into_iter().map(|output| (self.now, output))),
+            None => self.give_replica(id, replica::Input::Requests(connection, requests)),
+        }
     }
 
     pub fn hang_up(&mut self, connection: ConnectionId) {

@@ -3,7 +3,7 @@
 use zabra::{
     internal::{
         consensus::{Consensus, Effect, Halt, Input, Pressure},
-        replica::{self, Output, Replica},
+        replica::{self, ConnectionId, Output, Replica, Request},
         snapshot::{Image, StorageTask},
         zab::{DiskTask, Reason, TaskId, Time},
     },
@@ -62,6 +62,16 @@ impl Server {
             sync_time: None,
             marked_at: Time::ZERO,
         }
+    }
+
+    /// As a connection's task does, if it has no request on its way to the replica.
+    pub fn read_at_once(&self, id: ConnectionId, requests: &[Request], now: Time) -> Option<Vec<Output>> {
+        let process = self.process.as_ref().filter(|_| !self.is_frozen && !self.is_busy)?;
+        let is_earlier = |input: &_| matches!(input, replica::Input::Requests(from, _) if *from == id);
+        if process.replica_inputs.iter().any(is_earlier) {
+            return None;
+        }
+        Some(process.replica.read_at_once(id, requests, now)?.0)
     }
 
     /// Whether it would dial `peer` before being dialled by it.
