@@ -14,11 +14,8 @@ use tracing_subscriber::EnvFilter;
 use super::{Failure, Result, exit, signals::Signals};
 use crate::{
     config::{self, Config, Settings},
-    logging, node, peer, server, tls,
+    limits, logging, node, peer, server, tls,
 };
-
-/// Each has a stack and partly filled pages of its own, and a small budget has no room for more of those.
-const MOST_WORKERS: usize = 32;
 
 #[derive(clap::Args)]
 pub(super) struct Serve {
@@ -121,7 +118,7 @@ impl Serve {
             // Once ZooKeeper has stopped, it is too late to find that these are wrong.
             check_certificates(&config)?;
         }
-        let workers = thread::available_parallelism()?.get().min(MOST_WORKERS);
+        let workers = thread::available_parallelism()?.get().min(limits::workers(config.max_memory_bytes));
         let runtime =
             Builder::new_multi_thread().worker_threads(workers).thread_name("zabra").enable_all().build()?;
         let outcome = runtime.block_on(async {

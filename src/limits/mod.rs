@@ -57,6 +57,12 @@ fn stream_window_bytes(budget_bytes: usize) -> usize {
     (budget_bytes / 16 / STREAMS as usize).clamp(64 * KIB, i32::MAX as usize / STREAMS as usize)
 }
 
+/// The most threads that serve clients. Each may be encoding a reply of [`MULTI_READ_BYTES`], which is
+/// charged only afterwards, and all of those must fit in a sixteenth of the budget.
+pub fn workers(budget_bytes: usize) -> usize {
+    (budget_bytes / 16 / MULTI_READ_BYTES).max(1)
+}
+
 /// About what an idle connection, an HTTP/2 stream, a waiting request and a watch take, besides their text.
 const CONNECTION_BYTES: usize = 16 * KIB;
 pub const STREAM_BYTES: usize = 16 * KIB;
