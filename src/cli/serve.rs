@@ -118,7 +118,9 @@ impl Serve {
             // Once ZooKeeper has stopped, it is too late to find that these are wrong.
             check_certificates(&config)?;
         }
-        let workers = thread::available_parallelism()?.get().min(limits::workers(config.max_memory_bytes));
+        // A server with peers leaves a core to consensus.
+        let cores = thread::available_parallelism()?.get() - usize::from(!config.is_standalone());
+        let workers = cores.clamp(1, limits::workers(config.max_memory_bytes));
         let runtime =
             Builder::new_multi_thread().worker_threads(workers).thread_name("zabra").enable_all().build()?;
         let outcome = runtime.block_on(async {

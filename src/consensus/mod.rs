@@ -141,11 +141,6 @@ impl Consensus {
         self.zab.awaits_snapshot(from, stream)
     }
 
-    /// See [`Zab::is_outrun`].
-    pub fn is_outrun(&self) -> bool {
-        self.zab.is_outrun()
-    }
-
     #[cfg(feature = "testing")]
     pub fn zab(&self) -> &Zab {
         &self.zab

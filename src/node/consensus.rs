@@ -62,11 +62,11 @@ impl ConsensusTask {
         inputs.extend(self.is_stopping.then_some(Input::Stop));
         loop {
             if !disk.can_wait() {
-                disk.submit(consensus.is_outrun());
+                disk.submit();
             }
             burst.poll_until(|| !self.queue.is_empty()).await;
             if self.queue.is_empty() {
-                disk.submit(false);
+                disk.submit();
             }
             tokio::select! {
                 biased;

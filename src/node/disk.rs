@@ -6,7 +6,6 @@ use std::{
         atomic::Ordering::Relaxed,
         mpsc::{self, RecvTimeoutError},
     },
-    thread,
     time::{Duration, Instant},
 };
 
@@ -24,11 +23,6 @@ use crate::{
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 const USAGE_BYTES: u64 = 4 << 20;
 
-/// While the other servers commit without this disk, it gathers small writes for this long before each sync.
-/// That saves most of its syncs and acks, and delays a write only if one of the others then falters.
-const SPARE_GATHERING: Duration = Duration::from_millis(1);
-const SPARE_GATHERING_BYTES: u64 = 4 << 10;
-
 pub(super) enum Directory {
     Open(Box<Storage>),
     Damaged(Box<Repair>),
@@ -39,8 +33,6 @@ pub(super) enum Directory {
 struct Work {
     tasks: Vec<StorageTask>,
     task_id: Option<TaskId>,
-    /// The other servers are committing without this disk.
-    is_spare: bool,
 }
 
 impl Work {
@@ -76,16 +68,16 @@ impl Disk {
         self.next.tasks.iter().all(|task| matches!(task, StorageTask::NoteCommitted(_)))
     }
 
-    pub fn submit(&mut self, is_spare: bool) {
+    pub fn submit(&mut self) {
         if !self.next.tasks.is_empty() {
             // If the thread has ended, its report is already on the way.
-            let _ = self.work.send(Work { is_spare, ..mem::take(&mut self.next) });
+            let _ = self.work.send(mem::take(&mut self.next));
         }
     }
 
     /// Finishes the tasks that are waiting.
     pub async fn close(mut self) -> Result<(), storage::Error> {
-        self.submit(false);
+        self.submit();
         drop(self.work);
         self.thread.await.expect("the disk's thread panicked")
     }
@@ -102,7 +94,7 @@ fn run(directory: Directory, queue: &mpsc::Receiver<Work>, node: &Handle) -> Res
 /// memory: they are made on a disk id that has no seat, and that a crash would end.
 fn await_history(repair: Repair, queue: &mpsc::Receiver<Work>, node: &Handle) -> Result<(), storage::Error> {
     let mut held = Vec::new();
-    for Work { tasks, task_id, .. } in queue {
+    for Work { tasks, task_id } in queue {
         let is_offered = tasks.iter().any(StorageTask::adds_history);
         held.extend(tasks.into_iter().filter(|task| !matches!(task, StorageTask::Scrub(_))));
         if is_offered {
@@ -131,11 +123,8 @@ fn serve(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Handle) -> R
             Err(RecvTimeoutError::Timeout) => Work::default(),
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         };
-        let mut bytes = work.log_bytes();
-        if work.is_spare && (1..SPARE_GATHERING_BYTES).contains(&bytes) {
-            thread::sleep(SPARE_GATHERING);
-        }
         // What one sync cannot hold waits for the next turn, so that each sync is reported as it ends.
+        let mut bytes = work.log_bytes();
         while bytes < storage::GROUP_BYTES as u64
             && let Ok(more) = queue.try_recv()
         {

@@ -419,11 +419,6 @@ impl Zab {
         self.core.log.committed()
     }
 
-    /// Whether the others have committed what this server's disk has yet to write.
-    pub fn is_outrun(&self) -> bool {
-        self.committed() > self.core.writer.durable()
-    }
-
     pub fn id(&self) -> ServerId {
         self.core.id()
     }
