@@ -5,8 +5,11 @@ use zabra::{
     model::{Epoch, Error, Role, ServerId, Zxid},
 };
 
-use super::{ensemble, is_new_epoch};
-use crate::world::ms;
+use super::{ensemble, is_new_epoch, started};
+use crate::{
+    for_each_seed,
+    world::{World, ms},
+};
 
 #[test]
 fn ensembles_of_every_size_commit_with_a_bare_majority_and_not_without() {
@@ -217,4 +220,26 @@ fn a_leader_whose_replica_is_slow_step_after_step_commits_no_faster_than_it_appl
     assert!(!world.is_answered(client));
     world.set_frozen(3, false);
     assert_eq!(world.reply(client).unwrap().0.epoch(), Epoch(1));
+}
+
+#[test]
+fn a_failover_from_a_killed_leader_waits_for_no_heartbeat_wherever_the_writes_have_got_to() {
+    for_each_seed(0..100, |seed| {
+        let mut world = started(World::new(3, seed));
+        let before = world.up_to(ms(100));
+        world.run_for(before);
+        let client = world.begin_create(1 + seed % 2, "/in-flight");
+        let amid = world.up_to(ms(3));
+        world.run_for(amid);
+        world.crash(3);
+        let killed_at = world.now;
+        world.reply(client).unwrap();
+        world.create(1 + seed % 2, "/next");
+        assert!(
+            world.now - killed_at < ms(25),
+            "{:?}\n{:?}",
+            world.now - killed_at,
+            [1, 2].map(|id| world.reasons(id))
+        );
+    });
 }
