@@ -271,7 +271,8 @@ impl<C> Connection<C> {
         self.unanswered_bytes += bytes;
         self.traffic.outstanding.store(self.unanswered_requests as u64, Relaxed);
         self.update_charge();
-        if was_idle && reads == all && self.read_at_once(&requests).is_some() {
+        // One that has filled its share waits for the replica, and so leaves the others their shares meanwhile.
+        if was_idle && reads == all && self.has_room() && self.read_at_once(&requests).is_some() {
             return;
         }
         let Shared { queues, queued_requests, .. } = &*self.node.0;
@@ -380,11 +381,15 @@ impl<C> Drop for Connection<C> {
 
 #[cfg(test)]
 mod tests {
+    use std::task::Waker;
+
     use super::*;
     use crate::{
         config::{Config, Settings},
         limits::Pool,
+        model::Path,
         node::{self, call},
+        replica::Freshness,
     };
 
     async fn start(directory: &tempfile::TempDir) -> (Handle, node::Running) {
@@ -401,6 +406,23 @@ mod tests {
         let _all = node.0.queued_requests.take(usize::MAX).await;
         let error = node.connect::<()>(Caller::default()).call(Call::Ping).await.unwrap_err();
         assert!(error.to_string().contains("limit of 16777216 bytes"), "{error}");
+        running.stop().await;
+    }
+
+    #[tokio::test]
+    async fn reads_are_answered_at_once_unless_they_fill_the_connections_share_of_the_window() {
+        let directory = tempfile::tempdir().unwrap();
+        let (node, running) = start(&directory).await;
+        let read =
+            || Call::Read { read: Read::Stat(Path::root()), freshness: Freshness::Local, watch: false };
+        for (spare, at_once) in [(1, true), (0, false)] {
+            let mut connection = node.connect(Caller::default());
+            connection.call(Call::Sync).await.unwrap();
+            let reads = connection.room().0 - spare;
+            connection.submit((0..reads).map(|_| (read(), (), 0)));
+            let answered = connection.poll_recv(&mut Context::from_waker(Waker::noop()));
+            assert_eq!(answered.is_ready(), at_once, "{reads} reads");
+        }
         running.stop().await;
     }
 
