@@ -213,7 +213,7 @@ impl Consensus {
         let reserve = self.settings.min_free_bytes;
         self.room.set_capacity(Resource::Disk, capacity(reserve));
         // A little early, so that a server does not step aside for room that it can free by itself.
-        if self.report.1.snapshot_bytes >= capacity(reserve.saturating_add(reserve / 4)) {
+        if self.room.needed(Resource::Disk) >= capacity(reserve.saturating_add(reserve / 4)) {
             self.store_image(StorageTask::Compact);
         }
         self.next_chores_at = Time::ZERO;

@@ -16,8 +16,8 @@ use crate::{
     zab::{Time, Zab},
 };
 
-/// A server that is not needed returns only after it has had room for this long, so that one which is
-/// on the edge does not keep taking clients and dropping them.
+/// While a leader can do without it, a server returns only after it has had room for this long, so that
+/// one which is on the edge does not keep taking clients and dropping them.
 const RETURN_DELAY: Duration = Duration::from_secs(5);
 
 /// How a server stands against its memory budget, once its greedy clients are left out.
@@ -34,6 +34,8 @@ pub enum Pressure {
 pub(super) struct Room {
     /// The largest tree that this server could hold. A resource that is not here has no limit.
     capacity: Amounts,
+    /// What the leader's tree takes, or with no leader in sight, our own.
+    needed: Amounts,
     is_under_pressure: bool,
     claim: Claim,
     /// Why this server is aside, and when it was last short.
@@ -77,6 +79,10 @@ impl Room {
         self.capacity.insert(resource, bytes);
     }
 
+    pub fn needed(&self, resource: Resource) -> u64 {
+        self.needed.get(&resource).copied().unwrap_or(0)
+    }
+
     pub fn claim(&self) -> Claim {
         self.claim.clone()
     }
@@ -105,8 +111,8 @@ impl Room {
         is_stalled: bool,
     ) {
         let leader = zab.established_leader().and_then(|id| Some(&heard.get(&id)?.room));
-        let needed = leader.map_or(&tree, |leader| &leader.tree);
-        let is_short = |(resource, capacity): &(&Resource, &u64)| needed.get(resource) >= Some(capacity);
+        self.needed.clone_from(leader.map_or(&tree, |leader| &leader.tree));
+        let is_short = |(resource, capacity): &(&Resource, &u64)| self.needed.get(resource) >= Some(capacity);
         let shortages: Vec<_> =
             self.capacity.iter().filter(is_short).map(|(&resource, _)| resource).collect();
         let shortage = shortages.first().copied();
@@ -122,7 +128,7 @@ impl Room {
         self.claim = Claim { shortages, tree, verdict, ..self.claim };
 
         let now = zab.listening_time();
-        let resting = self.aside.filter(|&(_, short_at)| now < short_at + RETURN_DELAY);
+        let resting = self.aside.filter(|&(_, short_at)| leader.is_some() && now < short_at + RETURN_DELAY);
         self.aside = shortage.map(|resource| (resource, now)).or(resting).filter(|_| verdict.can_spare);
         if leads && self.aside.take().is_some() {
             let successors = view.keys().copied().filter(|&id| view[&id].is_none() && is_serving(zab, id));

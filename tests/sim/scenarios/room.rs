@@ -1,7 +1,12 @@
 //! Servers that have too little room for the tree.
 
 use zabra::{
-    internal::{limits, state::Command, zab::Reason},
+    internal::{
+        consensus::{Effect, Input, ToReplica},
+        limits,
+        state::Command,
+        zab::Reason,
+    },
     model::{Create, Error, Lifetime, Op, Role, ServerId},
 };
 
@@ -102,6 +107,33 @@ fn a_server_returns_when_deletes_have_made_the_tree_fit() {
     world.run_until("it is aside", |world| world.is_aside(1));
     world.try_write(3, delete(path("/large"))).unwrap();
     world.settle(&[1, 2, 3]);
+}
+
+#[test]
+fn a_server_that_is_aside_frees_room_for_a_tree_that_has_outgrown_its_own() {
+    let mut world = ensemble(3);
+    world.create(3, "/old");
+    world.set_disk_low(1, true);
+    world.run_until("it is aside", |world| world.is_aside(1));
+    world.try_write(3, sized("/large", Lifetime::Persistent, 60_000)).unwrap();
+    world.run_for(ms(200));
+    for (free_bytes, is_tight) in [(100_000, false), (50_000, true)] {
+        let effects = world.inject(1, Input::DiskRoom { free_bytes, snapshot_room_bytes: free_bytes });
+        let compacts = effects.iter().any(|it| matches!(it, Effect::Replica(ToReplica::ImageWanted(_))));
+        assert_eq!(compacts, is_tight, "with {free_bytes} bytes free");
+    }
+}
+
+#[test]
+fn a_server_that_has_room_again_does_not_sit_out_an_election() {
+    let mut world = ensemble(3);
+    world.set_disk_low(1, true);
+    world.run_until("it is aside", |world| world.is_aside(1));
+    world.set_disk_low(1, false);
+    world.run_for(ms(100));
+    world.crash(3);
+    let gap = world.run_until("it serves", |world| world.is_serving(1));
+    assert!(gap < ms(500), "{gap:?}");
 }
 
 #[test]
