@@ -117,7 +117,7 @@ fn serve(mut storage: Storage, queue: &mpsc::Receiver<Work>, node: &Handle) -> R
             (usage_due, unmeasured_bytes) = (Instant::now() + USAGE_INTERVAL, 0);
             report_usage(&storage, node);
         }
-        let mut work = match queue.recv_timeout(USAGE_INTERVAL) {
+        let mut work = match queue.recv_timeout(usage_due.saturating_duration_since(Instant::now())) {
             Ok(work) => work,
             // The threads in the background may have something to report.
             Err(RecvTimeoutError::Timeout) => Work::default(),

@@ -9,7 +9,7 @@ use std::{
 use super::{
     error::{Context, Error},
     log::{Database, SegmentWriter},
-    manifest::{Catalog, Manifest},
+    manifest::Catalog,
     spare,
 };
 
@@ -117,11 +117,7 @@ impl Chores {
     fn run(self, catalog: &Catalog, database: &Database) -> Result<Round, Error> {
         let started = Instant::now();
         if self.free_room {
-            let has_surplus =
-                |it: &Manifest| it.snapshots.len() > 1 || it.segments_behind(it.snapshots[0].zxid) > 0;
-            if catalog.view(has_surplus) {
-                catalog.update_and_purge(|manifest| manifest.keep_snapshots(1))?;
-            }
+            catalog.purge_surplus()?;
             spare::discard(&catalog.layout)?;
         }
         self.close.map_or(Ok(()), |left| left.database.store())?;

@@ -277,6 +277,13 @@ impl Catalog {
         dropped.iter().try_for_each(|path| spare::keep(&self.layout, path).and_then(|()| files::remove(path)))
     }
 
+    /// Removes all that the newest snapshot makes unnecessary. It needs no room on the disk.
+    pub fn purge_surplus(&self) -> Result<(), Error> {
+        let has_surplus =
+            |it: &Manifest| it.snapshots.len() > 1 || it.segments_behind(it.snapshots[0].zxid) > 0;
+        if self.view(has_surplus) { self.update_and_purge(|it| it.keep_snapshots(1)) } else { Ok(()) }
+    }
+
     /// The snapshots and segments on the disk that the manifest does not name.
     pub fn strays(&self) -> Result<Vec<PathBuf>, Error> {
         let named = self.view(|manifest| manifest.paths(&self.layout));

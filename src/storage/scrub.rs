@@ -4,7 +4,7 @@
 
 use std::{
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -90,19 +90,22 @@ fn pass(catalog: &Catalog, state: State, cancelled: &AtomicBool) -> Result<Pass,
 
     let Manifest { disk, snapshots, segments, .. } = catalog.view(Manifest::clone);
     let bytes: u64 = snapshots.iter().map(|it| it.bytes).chain(segments.iter().map(|it| it.bytes)).sum();
+    // A file that is purged keeps its room on the disk for as long as it is open here.
+    let is_wanted = |path: &Path| !cancelled.load(Relaxed) && catalog.names(path);
     let snapshots = snapshots.into_iter().map(|snapshot| {
         let path = layout.snapshot(snapshot.number);
-        let check = |file| checkpoint::verify(&path, Paced { file, pace: Pace::new(cancelled) });
+        let check = |file| checkpoint::verify(&path, Paced { file, pace: Pace::new(&|| is_wanted(&path)) });
         (files::open_durable(&path).and_then(check), path.clone())
     });
     let segments =
         segments.into_iter().take_while(|_| layout.log_free_bytes() >= ROOM_BYTES).map(|segment| {
             let path = layout.segment(segment.number);
-            let mut pace = Pace::new(cancelled);
+            let is_wanted = || is_wanted(&path);
+            let mut pace = Pace::new(&is_wanted);
             let pause = |entry| pace.note(if let Entry::Append(batch) = entry { batch.bytes() } else { 0 });
             (
                 log::read_segment(&path, disk, segment, Reading::Check, &layout.scratch(), pause).map(drop),
-                path,
+                path.clone(),
             )
         });
     let mut damaged = Vec::new();
@@ -122,18 +125,18 @@ fn pass(catalog: &Catalog, state: State, cancelled: &AtomicBool) -> Result<Pass,
 }
 
 struct Pace<'a> {
-    cancelled: &'a AtomicBool,
+    is_wanted: &'a dyn Fn() -> bool,
     owed: Duration,
 }
 
 impl Pace<'_> {
-    fn new(cancelled: &AtomicBool) -> Pace<'_> {
-        Pace { cancelled, owed: Duration::ZERO }
+    fn new(is_wanted: &dyn Fn() -> bool) -> Pace<'_> {
+        Pace { is_wanted, owed: Duration::ZERO }
     }
 
     fn note(&mut self, bytes_read: usize) {
         self.owed += PAUSE_PER_BYTE * bytes_read as u32;
-        if self.owed >= LEAST_PAUSE && !self.cancelled.load(Relaxed) {
+        if self.owed >= LEAST_PAUSE && (self.is_wanted)() {
             thread::sleep(std::mem::take(&mut self.owed));
         }
     }
@@ -146,7 +149,7 @@ struct Paced<'a, R> {
 
 impl<R: Read> Read for Paced<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.pace.cancelled.load(Relaxed) {
+        if !(self.pace.is_wanted)() {
             return Err(io::Error::other("it was cancelled"));
         }
         self.file.read(buffer).inspect(|&count| self.pace.note(count))

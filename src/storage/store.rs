@@ -267,6 +267,8 @@ impl Storage {
         // A snapshot of the old history must not enter the manifest after this one.
         self.checkpointer.cancel()?;
         std::mem::replace(&mut self.housekeeper, Housekeeper::new()).wait()?;
+        // A server that has fallen this far behind may have done so for lack of room.
+        self.catalog.purge_surplus()?;
         let number = self.catalog.next_number()?;
         let snapshot = checkpoint::save(&self.catalog.layout, number, image)?;
         self.segment = SegmentWriter::create(&self.catalog)?;

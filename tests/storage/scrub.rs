@@ -1,7 +1,8 @@
 //! Rot in the files of a running server.
 
 use std::{
-    fs,
+    fs, iter,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -59,4 +60,33 @@ fn rot_in_any_file_is_found_and_repaired_while_the_log_stays_open() {
             assert_eq!((state, recovered.batches), (image(end).state, more), "{victim}");
         }
     }
+}
+
+/// How far this process has read a file that it has open, even one that was removed.
+fn position_in(file: &Path) -> Option<u64> {
+    let is_open_on = |link: &PathBuf| {
+        fs::read_link(link).is_ok_and(|it| it.to_string_lossy().starts_with(file.to_str().unwrap()))
+    };
+    let link = named(Path::new("/proc/self/fd"), "").into_iter().find(is_open_on)?;
+    let info = fs::read_to_string(Path::new("/proc/self/fdinfo").join(file_name(&link))).ok()?;
+    let position = info.lines().next()?.strip_prefix("pos:")?.trim().parse().ok();
+    position.filter(|_| is_open_on(&link))
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "reads /proc")]
+fn a_snapshot_that_is_purged_is_read_no_further_so_that_its_room_is_free() {
+    let home = Home::new();
+    let mut storage = home.open();
+    storage.perform(vec![StorageTask::Install(image_of(zxid(1, 1), 640, 100_000).into())]).unwrap();
+    let (old, deadline) = (home.snapshots().remove(0), Instant::now() + Duration::from_secs(90));
+    while position_in(&old).is_none() {
+        assert!(Instant::now() < deadline, "the snapshot was not read");
+        storage.perform(vec![StorageTask::Scrub(image(zxid(1, 1)).into())]).unwrap();
+    }
+
+    storage.perform(vec![StorageTask::Install(image(zxid(1, 2)).into())]).unwrap();
+    let positions: Vec<_> = iter::from_fn(|| position_in(&old)).collect();
+    let read_since = positions.last().unwrap_or(&0) - positions.first().unwrap_or(&0);
+    assert!(read_since < 1 << 20, "{read_since} bytes");
 }

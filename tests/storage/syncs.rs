@@ -350,3 +350,19 @@ fn an_install_wins_its_race_with_a_snapshot_of_a_higher_zxid() {
     let (_, recovered, state) = home.try_open().unwrap();
     assert_eq!((recovered.base.zxid, state), (zxid(1, 5), image(zxid(1, 5)).state));
 }
+
+#[test]
+fn an_install_needs_room_for_only_one_snapshot_besides_its_own() {
+    let home = Home::new();
+    home.perform([appends(&chain(Zxid::ZERO, 1, 0..1, SMALL)), vec![snapshot(zxid(1, 0))]].concat());
+    let (mut storage, old) = (home.open(), home.snapshots());
+    let (_hook, arrived, release) = hold_a_snapshot(&home);
+    let during = thread::scope(|scope| {
+        scope.spawn(|| storage.perform(vec![StorageTask::Install(image(zxid(1, 5)).into())]).unwrap());
+        arrived.recv().unwrap();
+        let during = home.snapshots();
+        release.send(()).unwrap();
+        during
+    });
+    assert_eq!((old.len(), during), (2, vec![old[1].clone(), home.snapshots().remove(0)]));
+}
