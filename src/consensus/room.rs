@@ -34,7 +34,7 @@ pub enum Pressure {
 pub(super) struct Room {
     /// The largest tree that this server could hold. A resource that is not here has no limit.
     capacity: Amounts,
-    /// What the leader's tree takes, or with no leader in sight, our own.
+    /// What the leader's tree takes. In an election, a server that is aside keeps that, and others use their own.
     needed: Amounts,
     is_under_pressure: bool,
     claim: Claim,
@@ -110,8 +110,11 @@ impl Room {
         tree: Amounts,
         is_stalled: bool,
     ) {
-        let leader = zab.established_leader().and_then(|id| Some(&heard.get(&id)?.room));
-        self.needed.clone_from(leader.map_or(&tree, |leader| &leader.tree));
+        // The leader may have joined since this server stepped aside, and so be missing from `heard`.
+        let leader = zab.established_leader().and_then(|id| Some(Gossip::of(zab, id)?.room));
+        if leader.is_some() || !self.is_aside() {
+            self.needed.clone_from(leader.as_ref().map_or(&tree, |leader| &leader.tree));
+        }
         let is_short = |(resource, capacity): &(&Resource, &u64)| self.needed.get(resource) >= Some(capacity);
         let shortages: Vec<_> =
             self.capacity.iter().filter(is_short).map(|(&resource, _)| resource).collect();
@@ -120,7 +123,7 @@ impl Room {
         let mut view: View = heard.iter().map(|(&id, it)| (id, it.room.shortages.first().copied())).collect();
         view.insert(zab.id(), shortage);
         let leads = zab.established_leader() == Some(zab.id());
-        let verdict = match leader {
+        let verdict = match &leader {
             Some(leader) => leader.verdict,
             None if leads => judge_as_leader(zab, &view),
             None => judge_in_election(zab, &view, is_stalled),

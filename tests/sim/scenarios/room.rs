@@ -4,7 +4,7 @@ use zabra::{
     internal::{
         consensus::{Effect, Input, ToReplica},
         limits,
-        state::Command,
+        state::{Caller, Command, RosterChange},
         zab::Reason,
     },
     model::{Create, Error, Lifetime, Op, Role, ServerId},
@@ -13,7 +13,7 @@ use zabra::{
 use super::ensemble;
 use crate::{
     clients::{create, delete, node, path, set, ticket, write},
-    world::{World, ms},
+    world::{World, ms, roster},
 };
 
 impl World {
@@ -110,6 +110,28 @@ fn a_server_returns_when_deletes_have_made_the_tree_fit() {
 }
 
 #[test]
+fn a_server_returns_under_a_leader_that_joined_while_it_was_aside() {
+    let mut world = ensemble(5);
+    world.set_disk_room(1, 50_000);
+    world.try_write(5, sized("/large", Lifetime::Persistent, 60_000)).unwrap();
+    world.run_until("it is aside", |world| world.is_aside(1));
+    world.add_server(6, roster(1..=6));
+    world.start(6);
+    world.run_for(ms(200));
+    let admin = world.connect(5, Caller { is_super: true, ..Caller::default() });
+    let change = RosterChange { joining: roster([6]), ..RosterChange::default() };
+    world.call(admin, write(Command::Reconfigure(change))).unwrap();
+    world.run_until("it is seated", |world| world.role(6) == Some(Role::Following) && world.is_serving(6));
+    world.run_for(ms(200));
+    world.transfer_leadership(5, Some(6));
+    world.run_until("it leads", |world| world.leader() == Some(6));
+    assert!(world.is_aside(1) && !world.zab(1).membership().roster.contains_key(&ServerId(6)));
+
+    world.try_write(6, delete(path("/large"))).unwrap();
+    assert_eq!(world.settle(&[1, 2, 3, 4, 5, 6]), 6);
+}
+
+#[test]
 fn a_server_that_is_aside_frees_room_for_a_tree_that_has_outgrown_its_own() {
     let mut world = ensemble(3);
     world.create(3, "/old");
@@ -134,6 +156,20 @@ fn a_server_that_has_room_again_does_not_sit_out_an_election() {
     world.crash(3);
     let gap = world.run_until("it serves", |world| world.is_serving(1));
     assert!(gap < ms(500), "{gap:?}");
+}
+
+#[test]
+fn a_server_that_cannot_hold_the_leaders_tree_stays_aside_through_a_handover() {
+    let mut world = ensemble(3);
+    world.set_disk_low(1, true);
+    world.run_until("it is aside", |world| world.is_aside(1));
+    world.try_write(3, sized("/large", Lifetime::Persistent, 60_000)).unwrap();
+    world.run_for(ms(200));
+    world.set_disk_room(1, 50_000);
+    let transitions = world.reasons(1).len();
+    world.transfer_leadership(3, Some(2));
+    world.run_for(ms(1000));
+    assert_eq!((world.settle(&[2, 3]), &world.reasons(1)[transitions..]), (2, &[][..]));
 }
 
 #[test]
