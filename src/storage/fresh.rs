@@ -119,6 +119,7 @@ fn begin(
         history_seen: start.history_seen,
         is_restored: start.is_restored,
         next_segment: None,
+        incoming: None,
     };
     // A lost file's number is not used again, or the old manifest would take the new file for it.
     let on_disk = layout.history()?.into_iter().map(|(number, _)| number);

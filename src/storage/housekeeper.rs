@@ -10,7 +10,6 @@ use super::{
     error::{Context, Error},
     log::{Database, SegmentWriter},
     manifest::Catalog,
-    spare,
 };
 
 /// Sled is filled and the log's progress is saved this often, and for at most one part in this many of
@@ -75,7 +74,7 @@ impl Housekeeper {
         self.closing.upgrade().map_or(0, |database| database.waiting_bytes())
     }
 
-    /// Asks that all be removed that the newest snapshot makes unnecessary.
+    /// Asks for [`Catalog::free_room`].
     pub fn free_room(&mut self) {
         self.wanted.free_room = true;
     }
@@ -117,8 +116,7 @@ impl Chores {
     fn run(self, catalog: &Catalog, database: &Database) -> Result<Round, Error> {
         let started = Instant::now();
         if self.free_room {
-            catalog.purge_surplus()?;
-            spare::discard(&catalog.layout)?;
+            catalog.free_room()?;
         }
         self.close.map_or(Ok(()), |left| left.database.store())?;
         database.store()?;

@@ -55,6 +55,8 @@ pub struct Manifest {
     pub is_restored: bool,
     /// An empty segment that the log may move on to with no further save.
     pub next_segment: Option<u64>,
+    /// The number of a leader's snapshot that is being saved. Until it is in `snapshots`, its file is litter.
+    pub incoming: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -115,8 +117,8 @@ impl Manifest {
         let undecodable = |cause| Error::damaged(path, cause);
         match postcard::take_from_bytes(body).map_err(undecodable)? {
             (FORMAT, rest) => postcard::from_bytes(rest).map_err(undecodable),
-            // Format 1 ends before the last three fields, which are then zero.
-            (1, rest) => postcard::from_bytes(&[rest, &[0, 0, 0]].concat()).map_err(undecodable),
+            // Format 1 ends before the last four fields, which are then zero.
+            (1, rest) => postcard::from_bytes(&[rest, &[0; 4]].concat()).map_err(undecodable),
             (found, _) => Err(Error::UnknownFormat { path: path.into(), found, newest: FORMAT }),
         }
     }
@@ -277,11 +279,14 @@ impl Catalog {
         dropped.iter().try_for_each(|path| spare::keep(&self.layout, path).and_then(|()| files::remove(path)))
     }
 
-    /// Removes all that the newest snapshot makes unnecessary. It needs no room on the disk.
-    pub fn purge_surplus(&self) -> Result<(), Error> {
+    /// Removes the spares, and all that the newest snapshot makes unnecessary. It needs no room on the disk.
+    pub fn free_room(&self) -> Result<(), Error> {
         let has_surplus =
             |it: &Manifest| it.snapshots.len() > 1 || it.segments_behind(it.snapshots[0].zxid) > 0;
-        if self.view(has_surplus) { self.update_and_purge(|it| it.keep_snapshots(1)) } else { Ok(()) }
+        if self.view(has_surplus) {
+            self.update_and_purge(|manifest| manifest.keep_snapshots(1))?;
+        }
+        spare::discard(&self.layout)
     }
 
     /// The snapshots and segments on the disk that the manifest does not name.

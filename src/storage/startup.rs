@@ -96,6 +96,10 @@ impl Found {
         fresh::finish_moving_aside(&catalog)?;
         // A crash can leave a spare that was being moved under a segment's name too.
         spare::discard(&catalog.layout)?;
+        if let Some(number) = manifest.incoming.take() {
+            files::remove(&catalog.layout.snapshot(number))?;
+            files::sync_dir(&catalog.layout.data)?;
+        }
 
         let segment = SegmentWriter::create(&catalog)?;
         manifest.segments.retain(|segment| segment.records > 0);

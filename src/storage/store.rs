@@ -268,8 +268,9 @@ impl Storage {
         self.checkpointer.cancel()?;
         std::mem::replace(&mut self.housekeeper, Housekeeper::new()).wait()?;
         // A server that has fallen this far behind may have done so for lack of room.
-        self.catalog.purge_surplus()?;
+        self.catalog.free_room()?;
         let number = self.catalog.next_number()?;
+        self.catalog.update(|manifest| manifest.incoming = Some(number))?;
         let snapshot = checkpoint::save(&self.catalog.layout, number, image)?;
         self.segment = SegmentWriter::create(&self.catalog)?;
         (self.end, self.committed) = (image.base.zxid, Zxid::ZERO);
@@ -277,7 +278,7 @@ impl Storage {
         self.catalog.update_and_purge(|manifest| {
             manifest.snapshots = vec![snapshot];
             manifest.segments = vec![self.segment.info()];
-            manifest.next_segment = None;
+            (manifest.next_segment, manifest.incoming) = (None, None);
             manifest.committed = snapshot.zxid;
         })
     }

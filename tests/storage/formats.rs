@@ -107,8 +107,8 @@ fn a_directory_of_golden_bytes_opens() {
 }
 
 #[test]
-fn a_manifest_of_format_2_adds_the_history_seen_whether_it_was_restored_and_the_next_segment() {
-    let manifest = [&[2], &unhex(GOLDEN_MANIFEST)[1..], &[5, 1, 0]].concat();
+fn a_manifest_of_format_2_adds_the_history_seen_whether_it_was_restored_and_the_files_to_come() {
+    let manifest = [&[2], &unhex(GOLDEN_MANIFEST)[1..], &[5, 1, 0, 0]].concat();
     let recovered = golden_home(&manifest, &unhex(GOLDEN_RECORD)).recovered();
     assert_eq!((recovered.disk, recovered.history_seen, recovered.is_restored), (DiskId(9), Zxid(5), true));
 }

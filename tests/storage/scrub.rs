@@ -86,7 +86,9 @@ fn a_snapshot_that_is_purged_is_read_no_further_so_that_its_room_is_free() {
     }
 
     storage.perform(vec![StorageTask::Install(image(zxid(1, 2)).into())]).unwrap();
-    let positions: Vec<_> = iter::from_fn(|| position_in(&old)).collect();
+    let positions: Vec<_> =
+        iter::from_fn(|| position_in(&old)).take_while(|_| Instant::now() < deadline).collect();
+    assert_eq!(position_in(&old), None);
     let read_since = positions.last().unwrap_or(&0) - positions.first().unwrap_or(&0);
     assert!(read_since < 1 << 20, "{read_since} bytes");
 }

@@ -9,7 +9,7 @@ use std::fs;
 use fastrand::Rng;
 use zabra::{
     internal::{
-        snapshot::StorageTask,
+        snapshot::{StorageTask, verify},
         state::State,
         storage::{Error, Found, Offline, Storage},
         zab::{DiskId, Recovered},
@@ -67,6 +67,11 @@ impl Trial {
             let end = recovered.batches.last().map(|batch| batch.last());
             let Recovered { accepted, committed, base, .. } = recovered;
             return Err(format!("found epoch {accepted}, base {}, mark {committed}, end {end:?}", base.zxid));
+        }
+        // The id is open only while a new history is begun, whose snapshot is kept as a possible last copy.
+        let newest = self.home.snapshots().pop().unwrap();
+        if self.id.is_some() && verify(fs::File::open(&newest).unwrap()).unwrap().zxid > recovered.last() {
+            return Err(format!("{newest:?} was never installed, and takes room for nothing"));
         }
         self.allowed.drain(..self.allowed.len() - 1);
         self.allowed[0].mark(Some(recovered.committed));
@@ -228,6 +233,11 @@ fn snapshot_purge_and_install(trial: &mut Trial) -> Verdict {
 #[test]
 fn during_snapshots_purges_and_installs() -> Verdict {
     snapshot_purge_and_install(&mut Trial::started(Home::split().with_segment_bytes(1)))
+}
+
+#[test]
+fn during_an_install_that_is_ahead_of_the_log() -> Verdict {
+    Trial::started(Home::new()).perform(vec![StorageTask::Install(image(zxid(2, 5)).into())])
 }
 
 #[test]
