@@ -63,6 +63,9 @@ pub(super) struct Bench {
 impl Bench {
     pub async fn run(self, connect: &ConnectArgs, flags: &ClientFlags) -> Result {
         let target = connect.target()?;
+        if self.duration.is_zero() {
+            return Err(Failure::bad_input("a --duration of zero would measure nothing"));
+        }
         if self.work.contains(&Work::Deep) && self.size > Some(Path::MAX_DEPTH - 2) {
             return Err(Failure::bad_input(format!("the deepest size is {}", Path::MAX_DEPTH - 2)));
         }

@@ -81,3 +81,10 @@ async fn a_rate_spaces_the_requests() {
     assert!(!output.status.success() && output.stdout.is_empty(), "{output:?}");
     assert!(String::from_utf8_lossy(&output.stderr).contains("lock cannot run at a fixed --rate"));
 }
+
+#[test]
+fn a_duration_of_zero_is_refused() {
+    let output = zabra().args(["--server", "127.0.0.1:1", "bench", "--duration", "0s"]).output().unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty(), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("would measure nothing"), "{output:?}");
+}
