@@ -103,6 +103,12 @@ pub enum Quorum {
     Leading,
 }
 
+impl Quorum {
+    pub fn is_serving(self) -> bool {
+        matches!(self, Quorum::Leading | Quorum::Following)
+    }
+}
+
 #[derive(Debug)]
 pub enum ToReplica {
     /// Each committed batch comes once, in order.

@@ -175,7 +175,9 @@ impl Consensus {
             Input::HandshakeFailed(peer) => self.zab.handshake_failed(peer),
             Input::SnapshotComing(from, stream) => {
                 self.take_effects();
-                if self.awaits_snapshot(from, stream)
+                let bytes =
+                    Gossip::of(&self.zab, from).and_then(|it| it.room.tree.get(&Resource::Disk).copied());
+                if self.wants_snapshot(from, stream, bytes.unwrap_or(0))
                     && self.report.1.memory_bytes > self.settings.discard_bytes
                 {
                     self.installed_in = Generation::NEVER;
@@ -185,7 +187,9 @@ impl Consensus {
             }
             Input::Snapshot(from, stream, image) => {
                 self.take_effects();
-                if let Some(task_id) = self.zab.accept_snapshot(from, stream, image.base.clone()) {
+                if self.wants_snapshot(from, stream, image.state.snapshot_bytes())
+                    && let Some(task_id) = self.zab.accept_snapshot(from, stream, image.base.clone())
+                {
                     self.effects.push(Effect::Store(Some(task_id), StorageTask::Install(image.clone())));
                     self.install(image);
                 }
@@ -206,12 +210,17 @@ impl Consensus {
         }
     }
 
+    fn wants_snapshot(&mut self, from: ServerId, stream: StreamId, bytes: u64) -> bool {
+        self.next_chores_at = Time::ZERO;
+        self.awaits_snapshot(from, stream) && !self.room.declines(from, bytes)
+    }
+
     fn measure_disk(&mut self, free_bytes: u64, snapshot_room_bytes: u64) {
         // Only a snapshot frees room, so the room for one is not there to be spent.
         let capacity =
             |reserve| if free_bytes < reserve { 0 } else { snapshot_room_bytes.saturating_sub(reserve) };
         let reserve = self.settings.min_free_bytes;
-        self.room.set_capacity(Resource::Disk, capacity(reserve));
+        self.room.set_disk(capacity(reserve), snapshot_room_bytes);
         // A little early, so that a server does not step aside for room that it can free by itself.
         if self.room.needed(Resource::Disk) >= capacity(reserve.saturating_add(reserve / 4)) {
             self.store_image(StorageTask::Compact);
@@ -268,7 +277,7 @@ impl Consensus {
                     self.effects.push(Effect::Halt(Halt::StateDiscarded))
                 }
                 zab::Effect::RoleChanged(transition) => {
-                    if matches!(self.quorum.1, Quorum::Leading | Quorum::Following) {
+                    if self.quorum.1.is_serving() {
                         self.enter(Quorum::Electing);
                     }
                     self.effects.push(Effect::RoleChanged(transition));

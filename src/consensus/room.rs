@@ -2,7 +2,8 @@
 //!
 //! While a quorum with room can do without it, such a server *steps aside*: it hands over any leadership,
 //! and takes no more of the log. Otherwise it stays, and every server refuses to let the tree grow.
-//! The leader judges which it is, because only the leader knows who follows it.
+//! The leader judges which it is, because only the leader knows who follows it. But a server that needs a
+//! snapshot which it could not save is of no use to any quorum, and steps aside in any case.
 //!
 //! A server that is aside holds its room against the leader's tree and not its own, which is stale. So it
 //! also returns when deletes have made the tree small enough.
@@ -36,6 +37,10 @@ pub(super) struct Room {
     capacity: Amounts,
     /// What the leader's tree takes. In an election, a server that is aside keeps that, and others use their own.
     needed: Amounts,
+    /// The largest snapshot that the disk could take, with no reserve.
+    snapshot_room: Option<u64>,
+    /// Who offered a snapshot that was too large for that.
+    declined: Option<ServerId>,
     is_under_pressure: bool,
     claim: Claim,
     /// Why this server is aside, and when it was last short.
@@ -75,8 +80,19 @@ impl Room {
         limits.values().copied().filter(has_quorum).max().unwrap_or(self.claim.max_state_bytes)
     }
 
-    pub fn set_capacity(&mut self, resource: Resource, bytes: u64) {
-        self.capacity.insert(resource, bytes);
+    pub fn set_disk(&mut self, capacity: u64, snapshot_room: u64) {
+        self.capacity.insert(Resource::Disk, capacity);
+        self.snapshot_room = Some(snapshot_room);
+    }
+
+    /// Whether a snapshot of this size is too large to save. If so, the next review steps aside.
+    pub fn declines(&mut self, sender: ServerId, snapshot_bytes: u64) -> bool {
+        self.declined = self.is_too_large(snapshot_bytes).then_some(sender);
+        self.declined.is_some()
+    }
+
+    fn is_too_large(&self, snapshot_bytes: u64) -> bool {
+        self.snapshot_room.is_some_and(|room| snapshot_bytes >= room)
     }
 
     pub fn needed(&self, resource: Resource) -> u64 {
@@ -98,7 +114,10 @@ impl Room {
     /// Why this server serves nobody, if it is aside.
     pub fn reason(&self) -> Option<String> {
         let (resource, _) = self.aside?;
-        Some(format!("this server has stepped aside, and returns by itself when it has more {resource}"))
+        let delay = RETURN_DELAY.as_secs();
+        Some(format!(
+            "this server has stepped aside, and returns once it has had enough {resource} for {delay} s"
+        ))
     }
 
     /// Steps aside or returns. `tree` is what this server's own takes. `is_stalled` is whether it
@@ -112,8 +131,12 @@ impl Room {
     ) {
         // The leader may have joined since this server stepped aside, and so be missing from `heard`.
         let leader = zab.established_leader().and_then(|id| Some(Gossip::of(zab, id)?.room));
-        if leader.is_some() || !self.is_aside() {
-            self.needed.clone_from(leader.as_ref().map_or(&tree, |leader| &leader.tree));
+        let source = leader.clone().or_else(|| Some(Gossip::of(zab, self.declined?)?.room));
+        if source.is_some() || !self.is_aside() {
+            self.needed.clone_from(source.as_ref().map_or(&tree, |source| &source.tree));
+        }
+        if self.is_aside() && !(source.is_some() && self.is_too_large(self.needed(Resource::Disk))) {
+            self.declined = None;
         }
         let is_short = |(resource, capacity): &(&Resource, &u64)| self.needed.get(resource) >= Some(capacity);
         let shortages: Vec<_> =
@@ -132,7 +155,8 @@ impl Room {
 
         let now = zab.listening_time();
         let resting = self.aside.filter(|&(_, short_at)| leader.is_some() && now < short_at + RETURN_DELAY);
-        self.aside = shortage.map(|resource| (resource, now)).or(resting).filter(|_| verdict.can_spare);
+        let spared = shortage.map(|resource| (resource, now)).or(resting).filter(|_| verdict.can_spare);
+        self.aside = self.declined.map(|_| (Resource::Disk, now)).or(spared);
         if leads && self.aside.take().is_some() {
             let successors = view.keys().copied().filter(|&id| view[&id].is_none() && is_serving(zab, id));
             zab.hand_over_to_one_of(&successors.collect::<Vec<_>>());

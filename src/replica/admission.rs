@@ -1,7 +1,7 @@
 //! The checks that depend on this server's settings or on what it can see. `apply` may read
 //! neither, so they are made here, before a write is numbered.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, slice};
 
 use crate::{
     consensus::{Conditions, Resource},
@@ -14,7 +14,7 @@ pub(super) struct Admission {
     conditions: Conditions,
     /// The replica has freed its state, and waits for a snapshot.
     pub is_discarded: bool,
-    /// The size of the tree when a shortage began to stop its growth.
+    /// The size of the tree when a shortage began to stop its growth, with what earlier writes have added since.
     short_at_bytes: u64,
     /// Just under the size of a state that was already past its limit, as when the limit has fallen. Taking
     /// this for the limit refuses the same growth, and leaves locks their reserve.
@@ -40,12 +40,33 @@ impl Admission {
 
     pub fn set_conditions(&mut self, conditions: Conditions, state: &State) {
         if self.conditions.shortage.is_none() {
-            self.short_at_bytes = state.snapshot_bytes();
+            self.restart_reserve(state);
         }
         if conditions.max_state_bytes != self.conditions.max_state_bytes {
             self.renew_reserve();
         }
         self.conditions = conditions;
+    }
+
+    /// Gives locks all of their reserve, on top of this state.
+    pub fn restart_reserve(&mut self, state: &State) {
+        self.short_at_bytes = state.snapshot_bytes();
+    }
+
+    /// Whether `command` must have been admitted before the present shortage, which would refuse it.
+    pub fn predates_shortage(&self, state: &State, command: &Command) -> bool {
+        let ops = match command {
+            Command::Op(op) => slice::from_ref(op),
+            Command::Multi(ops) => ops,
+            _ => &[],
+        };
+        let is_refused = |op| value_bytes(op).is_some_and(|bytes| !may_be_for_a_lock(state, op, bytes));
+        self.conditions.shortage.is_some() && ops.iter().any(is_refused)
+    }
+
+    /// Keeps the tree's growth from `before` out of the reserve for locks.
+    pub fn excuse_growth(&mut self, before: u64, state: &State) {
+        self.short_at_bytes += state.snapshot_bytes().saturating_sub(before);
     }
 
     /// For when the state may have grown under another limit.
@@ -103,14 +124,13 @@ impl Admission {
     }
 
     fn admit_op(&self, state: &State, op: &Op) -> Result<(), Error> {
-        let (Op::Create(Create { data, .. }) | Op::Set { data, .. }) = op else { return Ok(()) };
-        let (bytes, limit) = (data.as_ref().map_or(0, |data| data.len()), self.max_value_bytes);
-        if bytes > limit {
-            return Err(Error::over_limit("the size of the value in bytes", limit));
+        let Some(bytes) = value_bytes(op) else { return Ok(()) };
+        if bytes > self.max_value_bytes {
+            return Err(Error::over_limit("the size of the value in bytes", self.max_value_bytes));
         }
         let Some(shortage) = self.conditions.shortage else { return Ok(()) };
         let has_reserve = state.snapshot_bytes() < self.short_at_bytes + LOCK_RESERVE_BYTES;
-        if has_reserve && bytes <= TICKET_BYTES && may_be_for_a_lock(state, op) {
+        if has_reserve && may_be_for_a_lock(state, op, bytes) {
             return Ok(());
         }
         Err(match shortage {
@@ -162,9 +182,15 @@ impl Admission {
     }
 }
 
+fn value_bytes(op: &Op) -> Option<usize> {
+    let (Op::Create(Create { data, .. }) | Op::Set { data, .. }) = op else { return None };
+    Some(data.as_ref().map_or(0, |data| data.len()))
+}
+
 /// Every recipe's ticket is an ephemeral node, and Curator's keeps its tickets in containers.
-fn may_be_for_a_lock(state: &State, op: &Op) -> bool {
+fn may_be_for_a_lock(state: &State, op: &Op, value_bytes: usize) -> bool {
     match op {
+        _ if value_bytes > TICKET_BYTES => false,
         Op::Create(node) => matches!(node.lifetime, Lifetime::Ephemeral | Lifetime::Container),
         Op::Set { path, .. } => state.peek(path).is_some_and(|(stat, _)| stat.ephemeral_owner.is_some()),
         _ => false,

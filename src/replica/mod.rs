@@ -247,7 +247,7 @@ impl Replica {
     }
 
     fn send_to_leader(&mut self) {
-        if matches!(self.quorum.1, Quorum::Leading | Quorum::Following) {
+        if self.quorum.1.is_serving() {
             while let Some(payloads) = self.outbox.next_to_send(self.now, self.admission.write_rate()) {
                 self.tell(FromReplica::Propose(payloads));
             }

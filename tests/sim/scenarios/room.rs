@@ -10,7 +10,7 @@ use zabra::{
     model::{Create, Error, Lifetime, Op, Role, ServerId},
 };
 
-use super::ensemble;
+use super::{ensemble, forgetful_ensemble, started};
 use crate::{
     clients::{create, delete, node, path, set, ticket, write},
     world::{World, ms, roster},
@@ -85,6 +85,31 @@ fn a_server_that_is_aside_returns_when_the_quorum_needs_it() {
         world.settle(&[2, 3]);
         world.run_for(ms(100));
         world.create(victim, "/new");
+    }
+}
+
+#[test]
+fn a_server_that_the_quorum_needs_stays_aside_until_the_snapshot_that_it_needs_would_fit() {
+    for restarts in [false, true] {
+        let mut world = forgetful_ensemble();
+        world.set_disk_low(1, true);
+        world.run_until("it is aside", |world| world.is_aside(1));
+        let logged = world.last(1);
+        world.try_write(3, sized("/large", Lifetime::Persistent, 60_000)).unwrap();
+        world.create(3, "/later");
+        world.run_for(ms(200));
+        world.crash(3);
+        if restarts {
+            world.crash(1);
+            world.start(1);
+        }
+        world.set_disk_room(1, 50_000);
+        world.run_for(ms(10_000));
+        assert_eq!((world.is_aside(1), world.last(1)), (true, logged));
+        assert!(world.status(2).members[0].disk_is_low);
+
+        world.set_disk_room(1, 70_000);
+        assert_eq!(world.settle(&[1, 2]), 2);
     }
 }
 
@@ -193,6 +218,45 @@ fn when_no_majority_has_room_only_growth_is_refused() {
         world.run_for(ms(200));
         world.create(1, "/new");
     }
+}
+
+#[test]
+fn what_a_server_missed_while_it_was_aside_does_not_use_up_the_reserve_for_locks() {
+    for catch_up_bytes in [200, 1 << 30] {
+        let mut world = World::new(3, 1);
+        world.settings.zab.catch_up_bytes = catch_up_bytes;
+        let mut world = started(world);
+        world.inject(1, Input::DiskRoom { free_bytes: 0, snapshot_room_bytes: u64::MAX });
+        world.run_until("it is aside", |world| world.is_aside(1));
+        for number in 0..limits::LOCK_RESERVE_BYTES / limits::TICKET_BYTES as u64 {
+            world
+                .try_write(3, sized(&format!("/{number}"), Lifetime::Container, limits::TICKET_BYTES))
+                .unwrap();
+        }
+        world.set_disk_low(2, true);
+        world.settle(&[1, 2, 3]);
+        world.run_for(ms(200));
+        assert_eq!(world.try_write(1, create("/new")), Err(Error::DiskFull));
+        let (session, _) = world.open_session(1, 10_000);
+        world.call(session, write(ticket())).unwrap();
+    }
+}
+
+#[test]
+fn writes_that_were_in_flight_when_the_disk_filled_do_not_use_up_the_reserve_for_locks() {
+    let mut world = ensemble(1);
+    let ((session, _), client) = (world.open_session(1, 10_000), world.client(1));
+    world.set_disk_hung(1, true);
+    for number in 0..=limits::LOCK_RESERVE_BYTES / 1_000_000 {
+        world.send_call(client, write(sized(&format!("/{number}"), Lifetime::Persistent, 1_000_000)));
+    }
+    world.run_for(ms(10));
+    world.set_disk_low(1, true);
+    world.run_for(ms(10));
+    world.set_disk_hung(1, false);
+    world.run_until("they are applied", |world| world.status(1).data_bytes > limits::LOCK_RESERVE_BYTES);
+    assert_eq!(world.try_write(1, create("/new")), Err(Error::DiskFull));
+    world.call(session, write(ticket())).unwrap();
 }
 
 #[test]
