@@ -121,7 +121,7 @@ impl fmt::Display for Reason {
             Reason::DiskStuck => write!(f, "the disk has stopped answering"),
             Reason::StateStuck => write!(f, "applying the log has stopped making progress"),
             Reason::SteppedAside => {
-                write!(f, "this server is short of room, and the others can do without it")
+                write!(f, "this server has too little room for the tree")
             }
             Reason::Outnumbered => write!(f, "too many of the servers in sight have another history"),
         }
