@@ -212,7 +212,7 @@ impl Consensus {
 
     fn wants_snapshot(&mut self, from: ServerId, stream: StreamId, bytes: u64) -> bool {
         self.next_chores_at = Time::ZERO;
-        self.awaits_snapshot(from, stream) && !self.room.declines(from, bytes)
+        self.awaits_snapshot(from, stream) && !self.room.declines(from, bytes, self.zab.listening_time())
     }
 
     fn measure_disk(&mut self, free_bytes: u64, snapshot_room_bytes: u64) {
@@ -220,7 +220,8 @@ impl Consensus {
         let capacity =
             |reserve| if free_bytes < reserve { 0 } else { snapshot_room_bytes.saturating_sub(reserve) };
         let reserve = self.settings.min_free_bytes;
-        self.room.set_disk(capacity(reserve), snapshot_room_bytes);
+        // A tree's size is an estimate, and an install starts a segment too.
+        self.room.set_disk(capacity(reserve), snapshot_room_bytes.saturating_sub(reserve / 16));
         // A little early, so that a server does not step aside for room that it can free by itself.
         if self.room.needed(Resource::Disk) >= capacity(reserve.saturating_add(reserve / 4)) {
             self.store_image(StorageTask::Compact);

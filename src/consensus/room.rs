@@ -21,6 +21,9 @@ use crate::{
 /// one which is on the edge does not keep taking clients and dropping them.
 const RETURN_DELAY: Duration = Duration::from_secs(5);
 
+/// A declined snapshot is remembered for this long without news of it, which outlasts a gap in its sender's votes.
+const DECLINE_MEMORY: Duration = Duration::from_secs(1);
+
 /// How a server stands against its memory budget, once its greedy clients are left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pressure {
@@ -37,10 +40,10 @@ pub(super) struct Room {
     capacity: Amounts,
     /// What the leader's tree takes. In an election, a server that is aside keeps that, and others use their own.
     needed: Amounts,
-    /// The largest snapshot that the disk could take, with no reserve.
+    /// The largest snapshot that the disk could take, if it gave up nearly all of its reserve.
     snapshot_room: Option<u64>,
-    /// Who offered a snapshot that was too large for that.
-    declined: Option<ServerId>,
+    /// Who offered a snapshot that was too large for that, and when it last was.
+    declined: Option<(ServerId, Time)>,
     is_under_pressure: bool,
     claim: Claim,
     /// Why this server is aside, and when it was last short.
@@ -86,8 +89,8 @@ impl Room {
     }
 
     /// Whether a snapshot of this size is too large to save. If so, the next review steps aside.
-    pub fn declines(&mut self, sender: ServerId, snapshot_bytes: u64) -> bool {
-        self.declined = self.is_too_large(snapshot_bytes).then_some(sender);
+    pub fn declines(&mut self, sender: ServerId, snapshot_bytes: u64, now: Time) -> bool {
+        self.declined = self.is_too_large(snapshot_bytes).then_some((sender, now));
         self.declined.is_some()
     }
 
@@ -131,13 +134,15 @@ impl Room {
     ) {
         // The leader may have joined since this server stepped aside, and so be missing from `heard`.
         let leader = zab.established_leader().and_then(|id| Some(Gossip::of(zab, id)?.room));
-        let source = leader.clone().or_else(|| Some(Gossip::of(zab, self.declined?)?.room));
+        let source = leader.clone().or_else(|| Some(Gossip::of(zab, self.declined?.0)?.room));
         if source.is_some() || !self.is_aside() {
             self.needed.clone_from(source.as_ref().map_or(&tree, |source| &source.tree));
         }
-        if self.is_aside() && !(source.is_some() && self.is_too_large(self.needed(Resource::Disk))) {
-            self.declined = None;
+        let now = zab.listening_time();
+        if source.is_some() && self.is_too_large(self.needed(Resource::Disk)) {
+            self.declined = self.declined.map(|(sender, _)| (sender, now));
         }
+        self.declined.take_if(|&mut (_, at)| now >= at + DECLINE_MEMORY);
         let is_short = |(resource, capacity): &(&Resource, &u64)| self.needed.get(resource) >= Some(capacity);
         let shortages: Vec<_> =
             self.capacity.iter().filter(is_short).map(|(&resource, _)| resource).collect();
@@ -153,7 +158,6 @@ impl Room {
         };
         self.claim = Claim { shortages, tree, verdict, ..self.claim };
 
-        let now = zab.listening_time();
         let resting = self.aside.filter(|&(_, short_at)| leader.is_some() && now < short_at + RETURN_DELAY);
         let spared = shortage.map(|resource| (resource, now)).or(resting).filter(|_| verdict.can_spare);
         self.aside = self.declined.map(|_| (Resource::Disk, now)).or(spared);

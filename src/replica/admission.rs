@@ -14,7 +14,7 @@ pub(super) struct Admission {
     conditions: Conditions,
     /// The replica has freed its state, and waits for a snapshot.
     pub is_discarded: bool,
-    /// The size of the tree when a shortage began to stop its growth, with what earlier writes have added since.
+    /// The size of the tree when a shortage began to stop its growth, moved by what earlier writes have done since.
     short_at_bytes: u64,
     /// Just under the size of a state that was already past its limit, as when the limit has fallen. Taking
     /// this for the limit refuses the same growth, and leaves locks their reserve.
@@ -53,20 +53,20 @@ impl Admission {
         self.short_at_bytes = state.snapshot_bytes();
     }
 
-    /// Whether `command` must have been admitted before the present shortage, which would refuse it.
-    pub fn predates_shortage(&self, state: &State, command: &Command) -> bool {
+    /// Whether `command` must have been admitted before the present shortage, which refuses it in any state.
+    pub fn predates_shortage(&self, command: &Command) -> bool {
         let ops = match command {
             Command::Op(op) => slice::from_ref(op),
             Command::Multi(ops) => ops,
             _ => &[],
         };
-        let is_refused = |op| value_bytes(op).is_some_and(|bytes| !may_be_for_a_lock(state, op, bytes));
+        let is_refused = |op| value_bytes(op).is_some_and(|bytes| !may_be_for_a_lock(op, bytes, |_| true));
         self.conditions.shortage.is_some() && ops.iter().any(is_refused)
     }
 
-    /// Keeps the tree's growth from `before` out of the reserve for locks.
-    pub fn excuse_growth(&mut self, before: u64, state: &State) {
-        self.short_at_bytes += state.snapshot_bytes().saturating_sub(before);
+    /// Leaves locks what they had of their reserve when the tree's size was `before`.
+    pub fn keep_reserve(&mut self, before: u64, state: &State) {
+        self.short_at_bytes = (self.short_at_bytes + state.snapshot_bytes()).saturating_sub(before);
     }
 
     /// For when the state may have grown under another limit.
@@ -130,7 +130,9 @@ impl Admission {
         }
         let Some(shortage) = self.conditions.shortage else { return Ok(()) };
         let has_reserve = state.snapshot_bytes() < self.short_at_bytes + LOCK_RESERVE_BYTES;
-        if has_reserve && may_be_for_a_lock(state, op, bytes) {
+        let is_ephemeral =
+            |path: &Path| state.peek(path).is_some_and(|(stat, _)| stat.ephemeral_owner.is_some());
+        if has_reserve && may_be_for_a_lock(op, bytes, is_ephemeral) {
             return Ok(());
         }
         Err(match shortage {
@@ -188,11 +190,11 @@ fn value_bytes(op: &Op) -> Option<usize> {
 }
 
 /// Every recipe's ticket is an ephemeral node, and Curator's keeps its tickets in containers.
-fn may_be_for_a_lock(state: &State, op: &Op, value_bytes: usize) -> bool {
+fn may_be_for_a_lock(op: &Op, value_bytes: usize, is_ephemeral: impl Fn(&Path) -> bool) -> bool {
     match op {
         _ if value_bytes > TICKET_BYTES => false,
         Op::Create(node) => matches!(node.lifetime, Lifetime::Ephemeral | Lifetime::Container),
-        Op::Set { path, .. } => state.peek(path).is_some_and(|(stat, _)| stat.ephemeral_owner.is_some()),
+        Op::Set { path, .. } => is_ephemeral(path),
         _ => false,
     }
 }

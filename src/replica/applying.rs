@@ -37,8 +37,7 @@ impl Replica {
             self.effects.extend(session.map(|session| Effect::News(News::Expired(id, session))));
         }
         // A server that is catching up applies writes of any age.
-        let is_early =
-            !self.quorum.1.is_serving() || self.admission.predates_shortage(&self.image.state, &txn.command);
+        let is_early = !self.quorum.1.is_serving() || self.admission.predates_shortage(&txn.command);
         let before = is_early.then(|| self.image.state.snapshot_bytes());
         let result = if self.reports_writes {
             let (result, applied) = self.image.state.apply_and_report(zxid, time_ms, txn, changes);
@@ -48,7 +47,7 @@ impl Replica {
             self.image.state.apply(zxid, time_ms, txn, changes)
         };
         self.image.base.zxid = zxid;
-        before.into_iter().for_each(|before| self.admission.excuse_growth(before, &self.image.state));
+        before.into_iter().for_each(|before| self.admission.keep_reserve(before, &self.image.state));
         if let Some(expiry) = self.expiry.as_mut().filter(|_| sweeps && changes.len() == MAX_SWEPT) {
             expiry.sweep_again();
             self.next_chores_at = self.now;

@@ -10,7 +10,7 @@ use zabra::{
     model::{Create, Error, Lifetime, Op, Role, ServerId},
 };
 
-use super::{ensemble, forgetful_ensemble, started};
+use super::{ensemble, started};
 use crate::{
     clients::{create, delete, node, path, set, ticket, write},
     world::{World, ms, roster},
@@ -91,7 +91,9 @@ fn a_server_that_is_aside_returns_when_the_quorum_needs_it() {
 #[test]
 fn a_server_that_the_quorum_needs_stays_aside_until_the_snapshot_that_it_needs_would_fit() {
     for restarts in [false, true] {
-        let mut world = forgetful_ensemble();
+        let mut world = World::new(3, 1);
+        (world.settings.zab.catch_up_bytes, world.settings.min_free_bytes) = (200, 160_000);
+        let mut world = started(world);
         world.set_disk_low(1, true);
         world.run_until("it is aside", |world| world.is_aside(1));
         let logged = world.last(1);
@@ -103,13 +105,35 @@ fn a_server_that_the_quorum_needs_stays_aside_until_the_snapshot_that_it_needs_w
             world.crash(1);
             world.start(1);
         }
-        world.set_disk_room(1, 50_000);
+        // The tree itself would just fit, but a snapshot takes a little more.
+        world.set_disk_room(1, 65_000);
         world.run_for(ms(10_000));
         assert_eq!((world.is_aside(1), world.last(1)), (true, logged));
         assert!(world.status(2).members[0].disk_is_low);
 
-        world.set_disk_room(1, 70_000);
+        world.set_disk_room(1, 75_000);
         assert_eq!(world.settle(&[1, 2]), 2);
+    }
+}
+
+#[test]
+fn a_snapshot_that_is_too_large_is_declined_once() {
+    for seed in 0..10 {
+        let mut world = World::new(5, seed);
+        world.settings.zab.catch_up_bytes = 200;
+        let mut world = started(world);
+        world.set_disk_low(1, true);
+        world.run_until("it is aside", |world| world.is_aside(1));
+        (0..10).for_each(|number| _ = world.create(3, &format!("/{number}")));
+        let transitions = world.reasons(1).len();
+        [4, 5].into_iter().for_each(|id| world.crash(id));
+        world.run_for(ms(2000));
+        let since = &world.reasons(1)[transitions..];
+        assert_eq!(
+            since.iter().filter(|&it| *it == Reason::SteppedAside).count(),
+            1,
+            "seed {seed}: {since:?}"
+        );
     }
 }
 
@@ -260,9 +284,50 @@ fn writes_that_were_in_flight_when_the_disk_filled_do_not_use_up_the_reserve_for
 }
 
 #[test]
+fn a_set_whose_ticket_was_deleted_just_before_does_not_widen_the_reserve_for_locks() {
+    let mut world = ensemble(1);
+    let (session, _) = world.open_session(1, 10_000);
+    let op = |command| if let Command::Op(op) = command { op } else { unreachable!() };
+    let own = || sized("/own", Lifetime::Ephemeral, 0);
+    world.call(session, write(own())).unwrap();
+    world.set_disk_low(1, true);
+    world.run_for(ms(100));
+    let rounds = limits::LOCK_RESERVE_BYTES / (100 * limits::TICKET_BYTES as u64) + 2;
+    let refusal = (0..rounds).find_map(|round| {
+        let container = |n| sized(&format!("/{round}-{n}"), Lifetime::Container, limits::TICKET_BYTES);
+        let steps = [own(), set("/own")].into_iter().chain((0..100).map(container));
+        world.send_call(session, write(delete(path("/own"))));
+        world.send_call(session, write(Command::Multi(steps.map(op).collect())));
+        world.run_for(ms(100));
+        world.take_outputs(session);
+        world.call(session, write(ticket())).err()
+    });
+    assert_eq!(refusal, Some(Error::DiskFull));
+}
+
+#[test]
+fn what_a_server_replays_while_it_catches_up_does_not_widen_the_reserve_for_locks() {
+    let mut world = World::new(3, 1);
+    world.settings.zab.catch_up_bytes = 1 << 30;
+    let mut world = started(world);
+    world.set_disk_low(1, true);
+    world.run_until("it is aside", |world| world.is_aside(1));
+    world.try_write(3, sized("/large", Lifetime::Persistent, 1_000_000)).unwrap();
+    world.try_write(3, delete(path("/large"))).unwrap();
+    world.set_disk_low(2, true);
+    world.settle(&[1, 2, 3]);
+    world.run_for(ms(200));
+    check_the_reserve_for_locks(&mut world);
+}
+
+#[test]
 fn what_locks_may_add_to_a_full_tree_is_bounded() {
     let mut world = ensemble(1);
     world.set_disk_low(1, true);
+    check_the_reserve_for_locks(&mut world);
+}
+
+fn check_the_reserve_for_locks(world: &mut World) {
     let (session, _) = world.open_session(1, 10_000);
     let mut add = |number: u64, bytes| {
         world.call(session, write(sized(&format!("/{number}"), Lifetime::Ephemeral, bytes))).map(drop)
