@@ -14,7 +14,7 @@ use crate::{
     world::{World, member, ms, roster},
 };
 
-fn begin_change(world: &mut World, via: u64, change: RosterChange) -> ConnectionId {
+pub(super) fn begin_change(world: &mut World, via: u64, change: RosterChange) -> ConnectionId {
     let admin = world.connect(via, Caller { is_super: true, ..Caller::default() });
     world.send_call(admin, write(Command::Reconfigure(change)));
     admin
@@ -32,7 +32,7 @@ fn leave(ids: &[u64]) -> RosterChange {
 }
 
 /// Starts servers whose files list everyone up to the last of them as voters.
-fn start_joiners(world: &mut World, ids: &[u64]) {
+pub(super) fn start_joiners(world: &mut World, ids: &[u64]) {
     for &id in ids {
         world.add_server(id, roster(1..=*ids.last().unwrap()));
         world.start(id);

@@ -4,13 +4,17 @@ use zabra::{
     internal::{
         consensus::{Effect, Input, ToReplica},
         limits,
-        state::{Caller, Command, RosterChange},
+        state::{Command, RosterChange},
         zab::Reason,
     },
     model::{Create, Error, Lifetime, Op, Role, ServerId},
 };
 
-use super::{ensemble, started};
+use super::{
+    ensemble,
+    membership::{begin_change, start_joiners},
+    started,
+};
 use crate::{
     clients::{create, delete, node, path, set, ticket, write},
     world::{World, ms, roster},
@@ -164,12 +168,9 @@ fn a_server_returns_under_a_leader_that_joined_while_it_was_aside() {
     world.set_disk_room(1, 50_000);
     world.try_write(5, sized("/large", Lifetime::Persistent, 60_000)).unwrap();
     world.run_until("it is aside", |world| world.is_aside(1));
-    world.add_server(6, roster(1..=6));
-    world.start(6);
-    world.run_for(ms(200));
-    let admin = world.connect(5, Caller { is_super: true, ..Caller::default() });
-    let change = RosterChange { joining: roster([6]), ..RosterChange::default() };
-    world.call(admin, write(Command::Reconfigure(change))).unwrap();
+    start_joiners(&mut world, &[6]);
+    let admin = begin_change(&mut world, 5, RosterChange { joining: roster([6]), ..RosterChange::default() });
+    world.reply(admin).unwrap();
     world.run_until("it is seated", |world| world.role(6) == Some(Role::Following) && world.is_serving(6));
     world.run_for(ms(200));
     world.transfer_leadership(5, Some(6));
