@@ -60,11 +60,13 @@ fn status_lines(status: &Status) -> impl Iterator<Item = String> {
         ),
     ];
     let reason = status.why_not_ready().map(|reason| format!("Not ready:  {reason}"));
+    let refusal = status.refusal.as_ref().map(|refusal| format!("Refusing:   {refusal}"));
     let heading =
         ["ID", "PEER ADDRESS", "ROLE", "VOTES", "HEALTH", "LAST ZXID", "LAG", "VERSION"].map(String::from);
     summary
         .into_iter()
         .chain(reason)
+        .chain(refusal)
         .chain([String::new()])
         .chain(table([heading].into_iter().chain(status.members.iter().map(member_row)).collect()))
 }
@@ -122,6 +124,7 @@ fn status_json(status: &Status) -> Value {
         "role": status.role.to_string(),
         "ready": status.ready,
         "reason": status.why_not_ready(),
+        "refusal": status.refusal,
         "leader": status.leader,
         "epoch": status.epoch,
         "last_zxid": status.last_zxid,

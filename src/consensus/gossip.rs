@@ -13,6 +13,8 @@ use crate::{
 pub(super) struct Gossip {
     pub version: String,
     pub ready: bool,
+    /// It is up, and neither leads, follows nor votes.
+    pub abstains: bool,
     /// Only a leader gives it.
     pub progress: Option<Progress>,
     pub audit: AuditClaim,

@@ -156,6 +156,7 @@ impl Consensus {
         Gossip {
             version: env!("CARGO_PKG_VERSION").into(),
             ready: self.zab.is_serving() && self.report.0 == self.quorum.0 && self.audit.doubt().is_none(),
+            abstains: self.zab.abstains(),
             progress: gossip::Progress::of(&self.zab),
             audit: self.audit.claim(),
             room: self.room.claim(),

@@ -41,7 +41,8 @@ pub(super) fn of(
 ) -> Status {
     let mut roster = zab.membership().roster.clone();
     roster.extend(report.roster.clone());
-    let (ready, peers) = (own.ready, roster.keys().copied().chain(zab.leader()));
+    let (ready, shortage) = (own.ready, own.room.verdict.refusal);
+    let peers = roster.keys().copied().chain(zab.leader());
     let heard = peers.filter_map(|id| Some((id, Gossip::of(zab, id)?)));
     let gossip: BTreeMap<_, _> = heard.chain([(zab.id(), own)]).collect();
     let progress = zab.leader().and_then(|leader| gossip.get(&leader)?.progress.as_ref());
@@ -52,7 +53,12 @@ pub(super) fn of(
         cluster: zab.cluster(),
         role: zab.role(),
         ready,
-        reason: reason.or_else(|| Some(explain(&zab.standstill()?, &members))),
+        reason: reason.or_else(|| Some(explain(&standstill(zab, &gossip)?, &members))),
+        refusal: shortage.map(|resource| {
+            format!(
+                "the tree may not grow, since no majority has enough {resource}; make room, or delete nodes"
+            )
+        }),
         leader: zab.leader(),
         epoch: zab.last_zxid().epoch(),
         last_zxid: zab.last_zxid(),
@@ -69,6 +75,16 @@ pub(super) fn of(
         watches: report.watches,
         digest: report.digest,
     }
+}
+
+/// A vote does not say whether its server abstains, so only the gossip shows a quorum that is up and cannot elect.
+fn standstill(zab: &Zab, gossip: &BTreeMap<ServerId, Gossip>) -> Option<Standstill> {
+    let abstains = |id: &ServerId| gossip.get(id).is_some_and(|it| it.abstains);
+    zab.standstill().or_else(|| {
+        let can_elect = zab.membership().is_quorum(|id| zab.disk_of(id).filter(|_| !abstains(&id)));
+        let absentees = zab.membership().voters().filter(abstains);
+        Standstill::if_any(Standstill::Abstaining, absentees).filter(|_| !can_elect && zab.leader().is_none())
+    })
 }
 
 /// The usual advice is to start the other members, which is of no use once they all run.

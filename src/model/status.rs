@@ -15,6 +15,8 @@ pub struct Status {
     pub ready: bool,
     /// Why it is not ready, and what to do, if it takes more than an election.
     pub reason: Option<String>,
+    /// Why every server refuses creates and sets, and what to do, if no majority has room.
+    pub refusal: Option<String>,
     pub leader: Option<ServerId>,
     /// The epoch of its last record.
     pub epoch: Epoch,

@@ -25,8 +25,8 @@ macro_rules! conversions {
 
 conversions! {
     Status = StatusResponse [
-        ready, reason, settled, nodes, data_bytes, state_bytes, state_limit_bytes, sessions, ephemerals, watches,
-        digest
+        ready, reason, refusal, settled, nodes, data_bytes, state_bytes, state_limit_bytes, sessions, ephemerals,
+        watches, digest
     ]
     id = id: id.0, ServerId(id);
     cluster = cluster: cluster.map(|it| it.0), cluster.map(ClusterId);

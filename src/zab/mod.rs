@@ -448,6 +448,11 @@ impl Zab {
             && core.peers.all().all(|(_, vote)| vote.history.last == Zxid::ZERO)
     }
 
+    /// Whether this server neither leads, follows nor votes for now.
+    pub fn abstains(&self) -> bool {
+        self.core.reason_to_abstain().is_some()
+    }
+
     /// Why there is no leader, if it takes more than an election to have one.
     pub fn standstill(&self) -> Option<Standstill> {
         matches!(self.state, State::Looking(_)).then(|| Standstill::of(&self.core)).flatten()

@@ -24,6 +24,8 @@ pub enum Standstill {
     /// They are up, on disks that hold no seat, and the rest are too few.
     Unseated(Servers),
     VotersDown(Servers),
+    /// They are up and have stepped aside, and the rest are too few.
+    Abstaining(Servers),
     /// Their logs are later than this server's.
     Behind(Servers),
 }
@@ -70,7 +72,7 @@ impl Standstill {
             })
     }
 
-    pub(super) fn if_any(
+    pub fn if_any(
         kind: fn(Servers) -> Standstill,
         servers: impl IntoIterator<Item = ServerId>,
     ) -> Option<Standstill> {
@@ -143,6 +145,11 @@ impl fmt::Display for Standstill {
                 "no quorum; waiting for {who}; start what is stopped, or check the network and the peer ports; \
                  if a majority of the disks is lost for good, run `zabra recover` on the server with the latest \
                  history"
+            ),
+            Standstill::Abstaining(who) => write!(
+                f,
+                "no quorum without {who}, which stepped aside; the status there says why; mend that, or start \
+                 what is stopped"
             ),
             Standstill::Behind(who) => {
                 write!(f, "waiting for a leader with the later log of {who}; see the status there")

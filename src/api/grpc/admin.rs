@@ -197,7 +197,15 @@ fn outline(status: &model::Status) -> impl PartialEq {
             )
         })
         .collect();
-    (status.role, status.ready, &status.reason, status.leader, status.epoch, status.settled, members)
+    (
+        status.role,
+        status.ready,
+        [&status.reason, &status.refusal],
+        status.leader,
+        status.epoch,
+        status.settled,
+        members,
+    )
 }
 
 /// Sends what a blocking thread writes, at the client's pace.

@@ -25,6 +25,7 @@ pub(super) async fn report(State((context, history)): State<(Context, Samples)>)
         "role": status.role.to_string(),
         "ready": status.ready,
         "reason": status.reason,
+        "refusal": status.refusal,
         "settled": status.settled,
         "leader": text(status.leader),
         "epoch": status.epoch,

@@ -47,13 +47,16 @@ async fn a_low_server_steps_aside_and_growth_is_refused_only_while_the_quorum_ne
     let cli = async |ensemble: &Ensemble, command| {
         Cli(ensemble).ok(&format!("--server {} {command}", ensemble.address(leader))).await
     };
-    assert!(cli(&ensemble, "status").await.contains("UP, disk low"));
+    let status = cli(&ensemble, "status").await;
+    assert!(status.contains("UP, disk low") && !status.contains("Refusing"), "{status}");
     client.create("/while-aside", "data").await.unwrap();
 
     ensemble.kill(other);
     let refusal = eventually("a refusal", async || client.set("/old", "data", None).await.err()).await;
     assert_eq!(refusal, Error::DiskFull);
     assert_eq!(client.create("/new", "").await, Err(Error::DiskFull));
+    ensemble.status_when(leader, "the refusal's cause", |status| status.refusal.is_some()).await;
+    assert!(cli(&ensemble, "status").await.contains("Refusing:   the tree may not grow"));
     cli(&ensemble, "lock /locks/a -- true").await;
     let on_low = client_of(&ensemble, low).await;
     assert_eq!(on_low.get("/while-aside").await.unwrap().data, "data");

@@ -97,6 +97,19 @@ fn a_leader_whose_disk_hangs_gives_up_leading_and_does_not_stand_again() {
 }
 
 #[test]
+fn a_server_that_lacks_a_quorum_names_the_peer_whose_disk_hangs() {
+    let mut world = ensemble(3);
+    world.set_disk_hung(1, true);
+    world.create(3, "/a");
+    world.run_until("1 gives up", |world| world.reasons(1).last() == Some(&Reason::DiskStuck));
+    world.run_for(ms(200));
+    assert_eq!(world.status(2).reason, None);
+    world.crash(3);
+    world.run_for(ms(1000));
+    assert!(world.status(2).reason.unwrap().starts_with("no quorum without server 1"));
+}
+
+#[test]
 fn the_leaders_own_ack_counts_only_after_its_sync() {
     let mut world = ensemble(3);
     world.crash(1);

@@ -114,6 +114,9 @@ fn a_server_that_the_quorum_needs_stays_aside_until_the_snapshot_that_it_needs_w
         world.run_for(ms(10_000));
         assert_eq!((world.is_aside(1), world.last(1)), (true, logged));
         assert!(world.status(2).members[0].disk_is_low);
+        assert!(
+            world.status(2).reason.unwrap().starts_with("no quorum without server 1, which stepped aside")
+        );
 
         world.set_disk_room(1, 75_000);
         assert_eq!(world.settle(&[1, 2]), 2);
@@ -234,6 +237,7 @@ fn when_no_majority_has_room_only_growth_is_refused() {
         for id in 1..=3 {
             assert_eq!(world.try_write(id, create("/new")), Err(Error::DiskFull));
             assert_eq!(world.try_write(id, set("/old")), Err(Error::DiskFull));
+            assert!(world.status(id).refusal.unwrap().contains("no majority has enough disk space"));
         }
         world.try_write(2, delete(path("/old"))).unwrap();
         world.open_session(3, 10_000);
@@ -242,6 +246,7 @@ fn when_no_majority_has_room_only_growth_is_refused() {
         low.iter().for_each(|&id| world.set_disk_low(id, false));
         world.run_for(ms(200));
         world.create(1, "/new");
+        assert_eq!(world.status(1).refusal, None);
     }
 }
 

@@ -4,6 +4,7 @@ export interface Status {
   id: string;
   ready: boolean;
   reason: string | null;
+  refusal: string | null;
   settled: boolean;
   leader: string | null;
   members: Member[];

@@ -29,10 +29,8 @@ export function verdict(status) {
   if (!status.ready && status.leader === status.id) return ["warn", "Taking over", `server ${status.id} is elected; ${tally}`];
   const full = voters.find(isShort);
   const shortage = full?.disk_is_low ? "Disk nearly full" : "Memory nearly full";
-  if (full && up.filter((member) => member.ready && !isShort(member)).length > voters.length / 2) {
-    return ["warn", shortage, `on server ${full.id}, which steps aside until it has room`];
-  }
-  if (full) return ["bad", shortage, `on server ${full.id}, so the tree may not grow`];
+  if (full && status.refusal) return ["bad", shortage, `on server ${full.id}: ${status.refusal}`];
+  if (full) return ["warn", shortage, `on server ${full.id}, which steps aside until it has room`];
   const forked = status.members.find((member) => member.forked);
   if (forked) return ["bad", "Forked history", `on server ${forked.id}, which holds writes that this one lacks`];
 
