@@ -27,6 +27,9 @@ use crate::{
 /// A replica that has not reported for this long is taken to be stuck, and the server steps aside.
 const REPLICA_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The most disk space that installing a snapshot is taken to need, besides the snapshot.
+const INSTALL_BYTES: u64 = 16 << 20;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub zab: zab::Settings,
@@ -221,8 +224,9 @@ impl Consensus {
         let capacity =
             |reserve| if free_bytes < reserve { 0 } else { snapshot_room_bytes.saturating_sub(reserve) };
         let reserve = self.settings.min_free_bytes;
-        // A tree's size is an estimate, and an install starts a segment too.
-        self.room.set_disk(capacity(reserve), snapshot_room_bytes.saturating_sub(reserve / 16));
+        // An install starts a segment too, and a tree's size is an estimate.
+        let margin = (reserve / 16).min(INSTALL_BYTES + snapshot_room_bytes / 16);
+        self.room.set_disk(capacity(reserve), snapshot_room_bytes.saturating_sub(margin));
         // A little early, so that a server does not step aside for room that it can free by itself.
         if self.room.needed(Resource::Disk) >= capacity(reserve.saturating_add(reserve / 4)) {
             self.store_image(StorageTask::Compact);

@@ -158,8 +158,7 @@ pub const UNAPPLIED_BYTES: u64 = 64 << 20;
 /// A leader commits no more while its own disk has yet to write this much that is committed, besides
 /// one write of the largest size. With [`PROPOSED_BYTES`] from each server, that bounds its queue for the disk.
 pub const DISK_LAG_BYTES: usize = 32 * MIB;
-/// While the tree may not grow, locks may still add this much to it, in nodes with values up to this size.
+/// While the tree may not grow, locks may still add this much to it.
 pub const LOCK_RESERVE_BYTES: u64 = 4 << 20;
-pub const TICKET_BYTES: usize = 4 * KIB;
 /// The most watches on one connection.
 pub const MAX_WATCHES: usize = 2_000_000;

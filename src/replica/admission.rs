@@ -1,21 +1,21 @@
 //! The checks that depend on this server's settings or on what it can see. `apply` may read
 //! neither, so they are made here, before a write is numbered.
 
-use std::{ops::RangeInclusive, slice};
+use std::ops::RangeInclusive;
 
 use crate::{
     consensus::{Conditions, Resource},
-    limits::{LOCK_RESERVE_BYTES, THROTTLED_REWRITE, TICKET_BYTES},
+    limits::{LOCK_RESERVE_BYTES, THROTTLED_REWRITE},
     model::{Create, Error, Lifetime, Member, MemberRole, Op, Path, Perms, Roster},
-    state::{CONFIG_NODE, Caller, Command, RosterChange, State},
+    state::{CONFIG_NODE, Caller, Command, RosterChange, State, TICKET_BYTES},
 };
 
 pub(super) struct Admission {
     conditions: Conditions,
     /// The replica has freed its state, and waits for a snapshot.
     pub is_discarded: bool,
-    /// The size of the tree when a shortage began to stop its growth, moved by what earlier writes have done since.
-    short_at_bytes: u64,
+    /// What [`State::lock_bytes`] may grow to during the present shortage.
+    max_lock_bytes: Option<u64>,
     /// Just under the size of a state that was already past its limit, as when the limit has fallen. Taking
     /// this for the limit refuses the same growth, and leaves locks their reserve.
     least_limit: u64,
@@ -30,7 +30,7 @@ impl Admission {
         Admission {
             conditions: Conditions::default(),
             is_discarded: false,
-            short_at_bytes: 0,
+            max_lock_bytes: None,
             least_limit: 0,
             lines,
             session_timeout_ms,
@@ -38,35 +38,23 @@ impl Admission {
         }
     }
 
-    pub fn set_conditions(&mut self, conditions: Conditions, state: &State) {
-        if self.conditions.shortage.is_none() {
-            self.restart_reserve(state);
-        }
+    pub fn set_conditions(&mut self, conditions: Conditions) {
         if conditions.max_state_bytes != self.conditions.max_state_bytes {
             self.renew_reserve();
         }
         self.conditions = conditions;
     }
 
-    /// Gives locks all of their reserve, on top of this state.
-    pub fn restart_reserve(&mut self, state: &State) {
-        self.short_at_bytes = state.snapshot_bytes();
+    /// The reserve for locks counts from the first state that is served in a shortage, since an earlier one
+    /// may be of any age.
+    pub fn track_shortage(&mut self, state: &State, is_serving: bool) {
+        let fresh = is_serving.then(|| state.lock_bytes() + LOCK_RESERVE_BYTES);
+        self.max_lock_bytes = self.conditions.shortage.and(self.max_lock_bytes.or(fresh));
     }
 
-    /// Whether `command` must have been admitted before the present shortage, which refuses it in any state.
-    pub fn predates_shortage(&self, command: &Command) -> bool {
-        let ops = match command {
-            Command::Op(op) => slice::from_ref(op),
-            Command::Multi(ops) => ops,
-            _ => &[],
-        };
-        let is_refused = |op| value_bytes(op).is_some_and(|bytes| !may_be_for_a_lock(op, bytes, |_| true));
-        self.conditions.shortage.is_some() && ops.iter().any(is_refused)
-    }
-
-    /// Leaves locks what they had of their reserve when the tree's size was `before`.
-    pub fn keep_reserve(&mut self, before: u64, state: &State) {
-        self.short_at_bytes = (self.short_at_bytes + state.snapshot_bytes()).saturating_sub(before);
+    /// For when a snapshot has replaced the state.
+    pub fn note_installed(&mut self) {
+        (self.is_discarded, self.max_lock_bytes) = (false, None);
     }
 
     /// For when the state may have grown under another limit.
@@ -129,10 +117,9 @@ impl Admission {
             return Err(Error::over_limit("the size of the value in bytes", self.max_value_bytes));
         }
         let Some(shortage) = self.conditions.shortage else { return Ok(()) };
-        let has_reserve = state.snapshot_bytes() < self.short_at_bytes + LOCK_RESERVE_BYTES;
-        let is_ephemeral =
-            |path: &Path| state.peek(path).is_some_and(|(stat, _)| stat.ephemeral_owner.is_some());
-        if has_reserve && may_be_for_a_lock(op, bytes, is_ephemeral) {
+        if self.max_lock_bytes.is_none_or(|most| state.lock_bytes() < most)
+            && may_be_for_a_lock(state, op, bytes)
+        {
             return Ok(());
         }
         Err(match shortage {
@@ -190,11 +177,11 @@ fn value_bytes(op: &Op) -> Option<usize> {
 }
 
 /// Every recipe's ticket is an ephemeral node, and Curator's keeps its tickets in containers.
-fn may_be_for_a_lock(op: &Op, value_bytes: usize, is_ephemeral: impl Fn(&Path) -> bool) -> bool {
+fn may_be_for_a_lock(state: &State, op: &Op, value_bytes: usize) -> bool {
     match op {
         _ if value_bytes > TICKET_BYTES => false,
         Op::Create(node) => matches!(node.lifetime, Lifetime::Ephemeral | Lifetime::Container),
-        Op::Set { path, .. } => is_ephemeral(path),
+        Op::Set { path, .. } => state.peek(path).is_some_and(|(stat, _)| stat.ephemeral_owner.is_some()),
         _ => false,
     }
 }

@@ -36,9 +36,6 @@ impl Replica {
             let session = self.image.state.session(id).cloned();
             self.effects.extend(session.map(|session| Effect::News(News::Expired(id, session))));
         }
-        // A server that is catching up applies writes of any age.
-        let is_early = !self.quorum.1.is_serving() || self.admission.predates_shortage(&txn.command);
-        let before = is_early.then(|| self.image.state.snapshot_bytes());
         let result = if self.reports_writes {
             let (result, applied) = self.image.state.apply_and_report(zxid, time_ms, txn, changes);
             self.effects.push(Effect::News(News::Applied(Box::new(applied))));
@@ -47,7 +44,6 @@ impl Replica {
             self.image.state.apply(zxid, time_ms, txn, changes)
         };
         self.image.base.zxid = zxid;
-        before.into_iter().for_each(|before| self.admission.keep_reserve(before, &self.image.state));
         if let Some(expiry) = self.expiry.as_mut().filter(|_| sweeps && changes.len() == MAX_SWEPT) {
             expiry.sweep_again();
             self.next_chores_at = self.now;
@@ -142,8 +138,7 @@ impl Replica {
     pub(super) fn install(&mut self, image: Image) {
         self.effects.push(Effect::News(News::Installed(image.base.zxid)));
         self.replace_image(image);
-        self.admission.restart_reserve(&self.image.state);
-        self.admission.is_discarded = false;
+        self.admission.note_installed();
         self.digests.clear();
         self.close_the_detached(self.leases.connections().collect());
         while let Some(front) = self.outbox.front()

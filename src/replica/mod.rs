@@ -195,11 +195,12 @@ impl Replica {
                 self.tell(FromReplica::Image(purpose, Box::new(self.image.clone())))
             }
             ToReplica::Conditions(conditions) => {
-                self.admission.set_conditions(conditions, &self.image.state);
+                self.admission.set_conditions(conditions);
                 self.close_all_unless_serving();
             }
             ToReplica::Stop => self.is_stopping = true,
         }
+        self.admission.track_shortage(&self.image.state, self.quorum.1.is_serving());
     }
 
     fn do_chores(&mut self, wall_ms: i64) {

@@ -20,6 +20,8 @@ pub const SEQUENCE_END: u32 = i32::MAX as u32;
 pub const MAX_MEMBERS: usize = 255;
 /// The most nodes that one sweep deletes.
 pub const MAX_SWEPT: usize = 1000;
+/// The largest value of a node that may use the room that is kept for locks.
+pub const TICKET_BYTES: usize = 4096;
 
 /// The longest request id.
 pub const MAX_REQUEST_ID_BYTES: usize = 256;

@@ -5,7 +5,7 @@
 //! `size_of`, which differs between builds.
 
 use super::{
-    Command, State,
+    Command, State, TICKET_BYTES,
     node::{NodeKind, Usage},
     retry::STEP_BYTES,
     session::Sessions,
@@ -38,7 +38,7 @@ impl Growth {
     /// A create of this much data, by a session that owns so many nodes if it is to be ephemeral.
     pub fn of_node(data_bytes: usize, ephemerals: Option<usize>) -> Growth {
         match (data_bytes, ephemerals) {
-            (..=4096, Some(..100)) => Growth::Session,
+            (..=TICKET_BYTES, Some(..100)) => Growth::Session,
             (0, None) => Growth::EmptyNode,
             _ => Growth::Data,
         }

@@ -26,14 +26,17 @@ pub(super) struct Remembered {
     /// The write's number in a session's window, and its fingerprint in the window of request ids.
     pub key: u64,
     pub result: Result<Outcome, Failure>,
-    /// Its term in the window's digest, kept so that eviction need not hash it again.
+    /// Its terms in the window's sums, kept so that eviction need not encode it again.
     digest: u64,
+    snapshot_bytes: u64,
 }
 
 impl Remembered {
     /// In a session's window, the request id is empty.
     fn new(request_id: &str, key: u64, result: Result<Outcome, Failure>) -> Remembered {
-        Remembered { digest: hash(&(request_id, key, &result)), key, result }
+        let measure = |encoded: &[u8]| (xxh3_64(encoded), encoded.len() as u64);
+        let (digest, snapshot_bytes) = with_encoded(&(request_id, key, &result), measure);
+        Remembered { key, result, digest, snapshot_bytes }
     }
 
     pub fn fresh_digest(&self, request_id: &str) -> u64 {
@@ -65,6 +68,7 @@ pub(super) struct RequestWindow {
     /// The same ids, oldest first.
     order: Vector<Arc<str>>,
     bytes: usize,
+    pub snapshot_bytes: u64,
     pub digest: u64,
 }
 
@@ -88,6 +92,7 @@ impl RequestWindow {
     ) {
         let (new, id) = (Remembered::new(id, fingerprint, result), Arc::<str>::from(id));
         self.bytes += id.len() + new.bytes();
+        self.snapshot_bytes += new.snapshot_bytes;
         self.digest = self.digest.wrapping_add(new.digest);
         self.results.insert(id.clone(), Arc::new(new));
         self.order.push_back(id);
@@ -99,6 +104,7 @@ impl RequestWindow {
             let oldest = self.order.pop_front().and_then(|id| self.results.remove_with_key(&id));
             let (id, old) = oldest.expect("every id in the order has a result");
             self.bytes -= id.len() + old.bytes();
+            self.snapshot_bytes -= old.snapshot_bytes;
             self.digest = self.digest.wrapping_sub(old.digest);
         }
     }
@@ -137,6 +143,7 @@ pub(super) struct SessionWindow {
     /// The result of every write with a higher number, in order of number.
     pub results: VecDeque<Remembered>,
     pub bytes: usize,
+    pub snapshot_bytes: u64,
     /// The sum of the results' digests.
     sum: u64,
 }
@@ -161,6 +168,7 @@ impl SessionWindow {
     pub fn remember(&mut self, number: u64, result: Result<Outcome, Failure>) {
         let new = Remembered::new("", number, result);
         self.bytes += new.bytes();
+        self.snapshot_bytes += new.snapshot_bytes;
         self.sum = self.sum.wrapping_add(new.digest);
         self.results.push_back(new);
         while self.results.len() > SESSION_WINDOW
@@ -174,6 +182,7 @@ impl SessionWindow {
         self.forgotten = self.forgotten.max(number);
         while let Some(old) = self.results.pop_front_if(|kept| kept.key <= number) {
             self.bytes -= old.bytes();
+            self.snapshot_bytes -= old.snapshot_bytes;
             self.sum = self.sum.wrapping_sub(old.digest);
         }
         // Otherwise each session would keep the memory of its largest burst.

@@ -76,6 +76,7 @@ pub(super) struct Sessions {
     /// The sum of their retry windows' digests.
     pub windows_digest: u64,
     pub windows_bytes: u64,
+    pub windows_snapshot_bytes: u64,
 }
 
 impl Sessions {
@@ -106,6 +107,7 @@ impl Sessions {
         self.digest = self.digest.wrapping_add(session.digest(id));
         self.windows_digest = self.windows_digest.wrapping_add(session.window.digest(id));
         self.windows_bytes += session.window.bytes as u64;
+        self.windows_snapshot_bytes += session.window.snapshot_bytes;
         self.live.insert(id, session);
     }
 
@@ -114,6 +116,7 @@ impl Sessions {
         self.digest = self.digest.wrapping_sub(session.digest(id));
         self.windows_digest = self.windows_digest.wrapping_sub(session.window.digest(id));
         self.windows_bytes -= session.window.bytes as u64;
+        self.windows_snapshot_bytes -= session.window.snapshot_bytes;
         Some(session)
     }
 
@@ -129,8 +132,10 @@ impl Sessions {
         let Some(Session { window, .. }) = self.live.get_mut(&id) else { return };
         let others = self.windows_digest.wrapping_sub(window.digest(id));
         self.windows_bytes -= window.bytes as u64;
+        self.windows_snapshot_bytes -= window.snapshot_bytes;
         edit(Arc::make_mut(window));
         self.windows_bytes += window.bytes as u64;
+        self.windows_snapshot_bytes += window.snapshot_bytes;
         self.windows_digest = others.wrapping_add(window.digest(id));
     }
 

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::model::{Acl, Failure, Password, Path, Roster, SessionId, Zxid, split};
 
-/// Roughly what a node costs in a snapshot, besides its path, ACL and data.
-const NODE_OVERHEAD_BYTES: u64 = 40;
+/// Roughly what a session costs in a snapshot, besides its results.
+const SESSION_BYTES: u64 = 48;
 
 /// One piece of a snapshot. None is larger than about one write.
 ///
@@ -66,8 +66,13 @@ pub struct BadSnapshot(String);
 impl State {
     /// About how large a snapshot of it is.
     pub fn snapshot_bytes(&self) -> u64 {
-        let summary = self.summary();
-        summary.data_bytes + self.tree.index.path_and_acl_bytes + summary.nodes * NODE_OVERHEAD_BYTES
+        let results = self.sessions.windows_snapshot_bytes + self.requests.snapshot_bytes;
+        self.tree.index.snapshot_bytes + self.sessions.count() * SESSION_BYTES + results
+    }
+
+    /// The part of that for ephemeral and container nodes with small values.
+    pub fn lock_bytes(&self) -> u64 {
+        self.tree.index.lock_bytes
     }
 
     /// All of the state, in the order that a [`Builder`] needs.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use imbl::OrdSet;
 
 use super::{
-    Caller,
+    Caller, TICKET_BYTES,
     node::{Node, NodeKind, NodeRecord},
     ticket_number,
 };
@@ -33,8 +33,9 @@ pub(super) struct Tree {
 pub(super) struct TreeIndex {
     pub digest: u64,
     pub ephemerals: u64,
-    /// The sum of [`path_and_acl_bytes`].
-    pub path_and_acl_bytes: u64,
+    /// The sums of the functions with these names.
+    pub snapshot_bytes: u64,
+    pub lock_bytes: u64,
     pub memory_bytes: u64,
     /// The part of that by which values are rounded up.
     pub rounding_bytes: u64,
@@ -50,7 +51,8 @@ pub(super) struct TreeIndex {
 impl TreeIndex {
     pub fn add(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_add(node.digest());
-        self.path_and_acl_bytes += path_and_acl_bytes(path, node);
+        self.snapshot_bytes += snapshot_bytes(path, node);
+        self.lock_bytes += lock_bytes(path, node);
         self.memory_bytes += node.memory_bytes(path);
         self.rounding_bytes += node.rounding_bytes();
         self.ephemerals += u64::from(node.kind().owner().is_some());
@@ -67,7 +69,8 @@ impl TreeIndex {
 
     pub fn remove(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_sub(node.digest());
-        self.path_and_acl_bytes -= path_and_acl_bytes(path, node);
+        self.snapshot_bytes -= snapshot_bytes(path, node);
+        self.lock_bytes -= lock_bytes(path, node);
         self.memory_bytes -= node.memory_bytes(path);
         self.rounding_bytes -= node.rounding_bytes();
         self.ephemerals -= u64::from(node.kind().owner().is_some());
@@ -88,11 +91,22 @@ fn place_in_queue(path: &str, node: &Node) -> Option<(Path, u64, Path)> {
     Some((valid_path(lock), number, valid_path(path)))
 }
 
-/// Roughly the bytes that a node's path and ACL take in a snapshot, which stores both in full.
-fn path_and_acl_bytes(path: &str, node: &Node) -> u64 {
+/// Roughly the bytes that a node takes in a snapshot, which stores its path and ACL in full.
+fn snapshot_bytes(path: &str, node: &Node) -> u64 {
+    const STAT_BYTES: usize = 40;
     const GRANT_BYTES: usize = 48;
     let grants = if node.acl().is_open() { 0 } else { node.acl().grants().len() };
-    (path.len() + grants * GRANT_BYTES) as u64
+    (STAT_BYTES + path.len() + value_bytes(node) + grants * GRANT_BYTES) as u64
+}
+
+/// The same, if a lock may have made the node.
+fn lock_bytes(path: &str, node: &Node) -> u64 {
+    let is_transient = matches!(node.kind(), NodeKind::Ephemeral(_) | NodeKind::Container);
+    if is_transient && value_bytes(node) <= TICKET_BYTES { snapshot_bytes(path, node) } else { 0 }
+}
+
+fn value_bytes(node: &Node) -> usize {
+    node.bytes().map_or(0, <[u8]>::len)
 }
 
 impl Default for Tree {

@@ -141,14 +141,38 @@ fn a_restored_state_has_nothing_left_of_its_clients() {
 }
 
 #[test]
+fn the_estimate_of_a_snapshot_counts_sessions_and_remembered_results() {
+    let keys: [fn(u64) -> RetryKey; 2] = [
+        |number| RetryKey::RequestId(format!("request-{number}")),
+        |number| RetryKey::Sequence { number, answered: number.saturating_sub(200) },
+    ];
+    for key in keys {
+        let mut world = World::with(&["/a"]);
+        world.open_session();
+        for number in 1..1000 {
+            let steps = vec![set("/a", ""); 5];
+            world.retry(Some(key(number)), Command::Multi(steps)).unwrap();
+        }
+        check_the_estimate(&world);
+    }
+    let mut world = World { zxid: Zxid(1 << 32), time_ms: 1_800_000_000_000, ..World::default() };
+    (0..1000).for_each(|_| _ = world.open_session());
+    check_the_estimate(&world);
+}
+
+#[test]
 fn the_estimate_of_a_snapshot_counts_long_paths_and_acls() {
     let digests: Vec<_> = (0..20).map(|user| format!("digest:user{user}:{}", "x".repeat(28))).collect();
     let long_acl: Vec<_> = digests.iter().map(|id| (id.as_str(), Perms::ALL)).collect();
     for (name, acl) in [("n".repeat(300), &[("world:anyone", Perms::ALL)][..]), ("n".into(), &long_acl)] {
         let mut world = World::default();
         (0..100).for_each(|number| _ = world.op(guarded(&format!("/{name}{number}"), acl)).unwrap());
-        let encoded = world.state.records().map(|record| postcard::to_stdvec(&record).unwrap().len() as u64);
-        let (actual, estimate) = (encoded.sum::<u64>(), world.state.snapshot_bytes());
-        assert!((actual * 9 / 10..actual * 3 / 2).contains(&estimate), "{estimate} for {actual}");
+        check_the_estimate(&world);
     }
+}
+
+fn check_the_estimate(world: &World) {
+    let encoded = world.state.records().map(|record| postcard::to_stdvec(&record).unwrap().len() as u64);
+    let (actual, estimate) = (encoded.sum::<u64>(), world.state.snapshot_bytes());
+    assert!((actual * 9 / 10..actual * 3 / 2).contains(&estimate), "{estimate} for {actual}");
 }

@@ -4,7 +4,7 @@ use zabra::{
     internal::{
         consensus::{Effect, Input, ToReplica},
         limits,
-        state::{Command, RosterChange},
+        state::{Command, RosterChange, TICKET_BYTES},
         zab::Reason,
     },
     model::{Create, Error, Lifetime, Op, Role, ServerId},
@@ -121,6 +121,18 @@ fn a_server_that_the_quorum_needs_stays_aside_until_the_snapshot_that_it_needs_w
         world.set_disk_room(1, 75_000);
         assert_eq!(world.settle(&[1, 2]), 2);
     }
+}
+
+#[test]
+fn a_large_minimum_of_free_space_does_not_keep_a_needed_server_from_a_small_snapshot() {
+    let mut world = World::new(3, 1);
+    (world.settings.zab.catch_up_bytes, world.settings.min_free_bytes) = (200, 16 << 30);
+    let mut world = started(world);
+    world.inject(1, Input::DiskRoom { free_bytes: 900 << 20, snapshot_room_bytes: 900 << 20 });
+    world.run_until("it is aside", |world| world.is_aside(1));
+    (0..10).for_each(|number| _ = world.create(3, &format!("/{number}")));
+    world.crash(3);
+    assert_eq!(world.settle(&[1, 2]), 2);
 }
 
 #[test]
@@ -258,10 +270,8 @@ fn what_a_server_missed_while_it_was_aside_does_not_use_up_the_reserve_for_locks
         let mut world = started(world);
         world.inject(1, Input::DiskRoom { free_bytes: 0, snapshot_room_bytes: u64::MAX });
         world.run_until("it is aside", |world| world.is_aside(1));
-        for number in 0..limits::LOCK_RESERVE_BYTES / limits::TICKET_BYTES as u64 {
-            world
-                .try_write(3, sized(&format!("/{number}"), Lifetime::Container, limits::TICKET_BYTES))
-                .unwrap();
+        for number in 0..limits::LOCK_RESERVE_BYTES / TICKET_BYTES as u64 {
+            world.try_write(3, sized(&format!("/{number}"), Lifetime::Container, TICKET_BYTES)).unwrap();
         }
         world.set_disk_low(2, true);
         world.settle(&[1, 2, 3]);
@@ -290,6 +300,46 @@ fn writes_that_were_in_flight_when_the_disk_filled_do_not_use_up_the_reserve_for
 }
 
 #[test]
+fn small_sets_that_were_in_flight_do_not_use_up_the_reserve_for_locks() {
+    let mut world = ensemble(1);
+    let (client, count) = (world.client(1), limits::LOCK_RESERVE_BYTES / TICKET_BYTES as u64 + 1);
+    (0..count).for_each(|number| _ = world.call(client, write(create(&format!("/old-{number}")))).unwrap());
+    world.set_disk_hung(1, true);
+    for number in 0..count {
+        let data = Some(vec![0; TICKET_BYTES].into());
+        let grow = Op::Set { path: path(&format!("/old-{number}")), data, version: None };
+        world.send_call(client, write(Command::Op(grow)));
+    }
+    world.run_for(ms(10));
+    world.set_disk_low(1, true);
+    world.run_for(ms(10));
+    world.set_disk_hung(1, false);
+    world.run_until("they are applied", |world| world.status(1).data_bytes > limits::LOCK_RESERVE_BYTES);
+    check_the_reserve_for_locks(&mut world);
+}
+
+#[test]
+fn tickets_that_are_deleted_as_the_leader_crashes_give_back_the_reserve_for_locks() {
+    let mut world = ensemble(3);
+    (1..=3).for_each(|id| world.set_disk_low(id, true));
+    world.run_for(ms(1000));
+    let (session, _) = world.open_session(world.leader().unwrap(), 10_000);
+    let own = |number| write(sized(&format!("/old-{number}"), Lifetime::Ephemeral, TICKET_BYTES));
+    assert_eq!((0..).find_map(|number| world.call(session, own(number)).err()), Some(Error::DiskFull));
+
+    let (leader, logged) = (world.leader().unwrap(), world.last(1));
+    let others: Vec<_> = (1..=3).filter(|&id| id != leader).collect();
+    world.set_disk_hung(leader, true);
+    world.send_call(session, write(Command::CloseSession));
+    world.run_until("the close is logged", |world| others.iter().all(|&id| world.last(id) > logged));
+    world.crash(leader);
+    assert!(world.status(others[0]).ephemerals > 0, "the close is yet to be applied");
+    world.settle(&others);
+    let (session, _) = world.open_session(others[0], 10_000);
+    (0..100).for_each(|number| _ = world.call(session, own(number)).unwrap());
+}
+
+#[test]
 fn a_set_whose_ticket_was_deleted_just_before_does_not_widen_the_reserve_for_locks() {
     let mut world = ensemble(1);
     let (session, _) = world.open_session(1, 10_000);
@@ -298,9 +348,9 @@ fn a_set_whose_ticket_was_deleted_just_before_does_not_widen_the_reserve_for_loc
     world.call(session, write(own())).unwrap();
     world.set_disk_low(1, true);
     world.run_for(ms(100));
-    let rounds = limits::LOCK_RESERVE_BYTES / (100 * limits::TICKET_BYTES as u64) + 2;
+    let rounds = limits::LOCK_RESERVE_BYTES / (100 * TICKET_BYTES as u64) + 2;
     let refusal = (0..rounds).find_map(|round| {
-        let container = |n| sized(&format!("/{round}-{n}"), Lifetime::Container, limits::TICKET_BYTES);
+        let container = |n| sized(&format!("/{round}-{n}"), Lifetime::Container, TICKET_BYTES);
         let steps = [own(), set("/own")].into_iter().chain((0..100).map(container));
         world.send_call(session, write(delete(path("/own"))));
         world.send_call(session, write(Command::Multi(steps.map(op).collect())));
@@ -338,9 +388,9 @@ fn check_the_reserve_for_locks(world: &mut World) {
     let mut add = |number: u64, bytes| {
         world.call(session, write(sized(&format!("/{number}"), Lifetime::Ephemeral, bytes))).map(drop)
     };
-    assert_eq!(add(0, limits::TICKET_BYTES + 1), Err(Error::DiskFull));
-    let most = limits::LOCK_RESERVE_BYTES / limits::TICKET_BYTES as u64;
-    let (count, refusal) = (0..=most).find_map(|n| Some((n, add(n, limits::TICKET_BYTES).err()?))).unwrap();
+    assert_eq!(add(0, TICKET_BYTES + 1), Err(Error::DiskFull));
+    let most = limits::LOCK_RESERVE_BYTES / TICKET_BYTES as u64;
+    let (count, refusal) = (0..=most).find_map(|n| Some((n, add(n, TICKET_BYTES).err()?))).unwrap();
     assert_eq!(refusal, Error::DiskFull);
     assert!(count > most / 2);
 }
