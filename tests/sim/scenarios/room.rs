@@ -321,6 +321,9 @@ fn small_sets_that_were_in_flight_do_not_use_up_the_reserve_for_locks() {
 #[test]
 fn tickets_that_are_deleted_as_the_leader_crashes_give_back_the_reserve_for_locks() {
     let mut world = ensemble(3);
+    for number in 0..=limits::LOCK_RESERVE_BYTES / 1_000_000 {
+        world.try_write(3, sized(&format!("/{number}"), Lifetime::Persistent, 1_000_000)).unwrap();
+    }
     (1..=3).for_each(|id| world.set_disk_low(id, true));
     world.run_for(ms(1000));
     let (session, _) = world.open_session(world.leader().unwrap(), 10_000);
