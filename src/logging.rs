@@ -6,11 +6,12 @@
 use std::{
     collections::BTreeMap,
     fmt, io,
-    sync::{LazyLock, Mutex},
+    sync::LazyLock,
     thread,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
 const QUEUED_LINES: usize = 4096;
@@ -53,7 +54,7 @@ impl Limit {
 
 /// Logs a warning, unless many of its `kind` came just now. It may quote what a client sent.
 pub fn warn_limited(kind: &'static str, warning: fmt::Arguments<'_>) {
-    let (now, mut limits) = (Instant::now(), LIMITS.lock().expect("counting does not panic"));
+    let (now, mut limits) = (Instant::now(), LIMITS.lock());
     let admitted = limits.entry(kind).or_insert(Limit { since: now, logged: 0, skipped: 0 }).admit(now);
     drop(limits);
     match admitted {
@@ -94,7 +95,7 @@ pub fn finish(end: impl FnOnce() + Send + 'static) {
         thread::sleep(PATIENCE);
         end();
     });
-    drop(QUEUE.1.lock().ok().and_then(|mut thread| thread.take()));
+    drop(QUEUE.1.lock().take());
 }
 
 #[cfg(test)]

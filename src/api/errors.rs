@@ -1,10 +1,8 @@
 //! Counts every error that a client gets, and logs each that is more than an ordinary answer.
 
-use std::{
-    collections::BTreeMap,
-    fmt::Display,
-    sync::{Mutex, MutexGuard, atomic::Ordering::Relaxed},
-};
+use std::{collections::BTreeMap, fmt::Display, sync::atomic::Ordering::Relaxed};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Client;
 use crate::{
@@ -41,7 +39,7 @@ impl Default for ErrorCounts {
 
 impl ErrorCounts {
     pub fn by_reason(&self) -> MutexGuard<'_, BTreeMap<&'static str, u64>> {
-        self.0.lock().expect("counting does not panic")
+        self.0.lock()
     }
 }
 

@@ -22,7 +22,7 @@ use super::{Options, Result};
 use crate::{
     model::Error,
     proto::{
-        CLIENT_NAME_KEY, error_from_status,
+        CLIENT_NAME_KEY, error_from_status, root_cause,
         wire::{
             StatusRequest, admin_client::AdminClient, election_client::ElectionClient,
             tree_client::TreeClient,
@@ -219,9 +219,7 @@ impl Dialer {
     /// What a server reported, or why it could not be reached.
     pub fn error(&self, server: usize, status: &Status) -> Error {
         error_from_status(status).unwrap_or_else(|| {
-            let root = std::iter::successors(status.source(), |&cause| cause.source()).last();
-            let cause = root.map_or_else(|| status.message().into(), ToString::to_string);
-            Error::Unavailable(format!("{}: {cause}", self.address(server)))
+            Error::Unavailable(format!("{}: {}", self.address(server), root_cause(status)))
         })
     }
 }

@@ -9,12 +9,13 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     task::Poll,
 };
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 tokio::task_local! {
@@ -99,7 +100,7 @@ impl Budget {
         let (own, pinned, pinned_at, is_cut_off, cutting) = Default::default();
         let holdings =
             Arc::new(Holdings { budget: self.clone(), own, pinned, pinned_at, is_cut_off, cutting });
-        let mut allowances = self.0.allowances.lock().expect("counting does not panic");
+        let mut allowances = self.0.allowances.lock();
         if allowances.len() > 2 * self.holders() {
             allowances.retain(|allowance| allowance.strong_count() > 0);
         }
@@ -126,7 +127,7 @@ impl Budget {
         if used <= nearly_full {
             return false;
         }
-        let allowances = self.0.allowances.lock().expect("counting does not panic").clone();
+        let allowances = self.0.allowances.lock().clone();
         let weigh = |it: Arc<Holdings>| (it.is_cut_off.load(Relaxed), it.blame(), it);
         let mut allowances: Vec<_> = allowances.iter().filter_map(Weak::upgrade).map(weigh).collect();
         // Those that are already cut off come first, because their memory is on its way back.

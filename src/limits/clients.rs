@@ -1,11 +1,8 @@
 //! The pools that a server's clients share, and those that each HTTP connection has to itself.
 
-use std::{
-    collections::HashMap,
-    net::IpAddr,
-    sync::{Arc, Mutex},
-};
+use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use super::{
@@ -65,7 +62,7 @@ impl ServerLimits {
 
     /// Counts a connection against its address as well, or says why that has too many.
     pub fn connect_from(&self, ip: IpAddr) -> Result<Permit, String> {
-        let mut by_ip = self.connections_by_ip.lock().expect("counting does not panic");
+        let mut by_ip = self.connections_by_ip.lock();
         // Addresses with no connection left are forgotten once they are the majority.
         if by_ip.len() > 2 * self.connections.used() {
             by_ip.retain(|_, pool| pool.used() > 0);

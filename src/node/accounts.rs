@@ -9,11 +9,13 @@ use std::{
     net::SocketAddr,
     ops::Deref,
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::load::{Counts, Window};
 use crate::{model::SessionId, replica::Request, state::Caller};
@@ -96,7 +98,7 @@ impl Account {
     }
 
     pub fn profile(&self) -> MutexGuard<'_, Profile> {
-        lock(&self.profile)
+        self.profile.lock()
     }
 }
 
@@ -104,12 +106,12 @@ impl Accounts {
     pub fn open(self: &Arc<Self>, address: SocketAddr) -> OpenAccount {
         let id = self.next_id.fetch_add(1, Relaxed);
         let account = Arc::new(Account { id, address, profile: Mutex::default(), counts: Counts::default() });
-        lock(&self.open).insert(id, account.clone());
+        self.open.lock().insert(id, account.clone());
         OpenAccount(self.clone(), account)
     }
 
     pub fn is_open(&self, account: &Account) -> bool {
-        lock(&self.open).contains_key(&account.id)
+        self.open.lock().contains_key(&account.id)
     }
 
     /// Counts a batch of requests, of which so many are `reads` and `writes`.
@@ -118,7 +120,7 @@ impl Accounts {
         account.counts.reads.fetch_add(reads, Relaxed);
         account.counts.writes.fetch_add(writes, Relaxed);
         if self.is_measuring.load(Relaxed) {
-            for window in lock(&self.windows).values_mut() {
+            for window in self.windows.lock().values_mut() {
                 requests.iter().for_each(|request| window.paths.offer(&request.call));
             }
         }
@@ -127,20 +129,20 @@ impl Accounts {
     pub async fn measure(&self, duration: Duration) -> Measurement {
         let (measuring, started) = (Measuring(self, self.next_id.fetch_add(1, Relaxed)), Instant::now());
         {
-            let (open, mut windows) = (lock(&self.open), lock(&self.windows));
+            let (open, mut windows) = (self.open.lock(), self.windows.lock());
             windows
                 .insert(measuring.1, Window::new(open.iter().map(|(&id, it)| (id, it.counted())).collect()));
             self.is_measuring.store(true, Relaxed);
         }
         tokio::time::sleep(duration).await;
-        let open = lock(&self.open);
+        let open = self.open.lock();
         let window = measuring.end().expect("only its measurement ends a window");
         let open = open.values().map(|it| (it.clone(), window.share(it.id, it.counted()))).collect();
         Measurement { took: started.elapsed(), open, window }
     }
 
     pub fn count(&self, protocol: Protocol) -> usize {
-        lock(&self.open).values().filter(|account| account.profile().protocol == Some(protocol)).count()
+        self.open.lock().values().filter(|account| account.profile().protocol == Some(protocol)).count()
     }
 }
 
@@ -155,9 +157,9 @@ impl Deref for OpenAccount {
 impl Drop for OpenAccount {
     fn drop(&mut self) {
         let OpenAccount(accounts, account) = self;
-        let mut open = lock(&accounts.open);
+        let mut open = accounts.open.lock();
         open.remove(&account.id);
-        for window in lock(&accounts.windows).values_mut() {
+        for window in accounts.windows.lock().values_mut() {
             window.close(account.id, account.kind(), account.clone(), account.counted());
         }
     }
@@ -165,7 +167,7 @@ impl Drop for OpenAccount {
 
 impl Measuring<'_> {
     fn end(&self) -> Option<Window<Arc<Account>>> {
-        let mut windows = lock(&self.0.windows);
+        let mut windows = self.0.windows.lock();
         let window = windows.remove(&self.1);
         self.0.is_measuring.store(!windows.is_empty(), Relaxed);
         window
@@ -176,8 +178,4 @@ impl Drop for Measuring<'_> {
     fn drop(&mut self) {
         self.end();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics while it holds this lock")
 }

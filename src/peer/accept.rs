@@ -3,7 +3,7 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -12,6 +12,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use parking_lot::Mutex;
 use tokio::{
     net::{TcpListener, TcpStream, lookup_host},
     sync::{Notify, mpsc},
@@ -145,7 +146,7 @@ impl Callee {
         if matches!(refusal, Refusal::Broken(_)) {
             return;
         }
-        let mut limit = self.log_limit.lock().expect("no holder panics");
+        let mut limit = self.log_limit.lock();
         if limit.allows((self.from, self.claimed), refusal, Instant::now()) {
             let caller = self.claimed.map_or("a peer".into(), |id| format!("server {id}"));
             tracing::warn!("refused {caller} at {}: {refusal}", self.from);

@@ -16,7 +16,7 @@ use tokio::{
 };
 use tokio_stream::{Stream, StreamExt, wrappers::UnboundedReceiverStream};
 use tonic::{
-    Code, Status, Streaming,
+    Code, Streaming,
     transport::{Channel, Endpoint, Uri},
 };
 
@@ -26,7 +26,7 @@ use super::{
     proto::{Frame, Lane, frame::Body, peer_client::PeerClient},
     refusal::{LogLimit, Refusal},
 };
-use crate::model::ServerId;
+use crate::{model::ServerId, proto::root_cause};
 
 const MIN_BACKOFF: Duration = Duration::from_millis(20);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
@@ -161,9 +161,4 @@ async fn channel_over(socket: Box<dyn Socket>) -> Result<Channel, Failure> {
         .http2_keep_alive_interval(KEEPALIVE)
         .keep_alive_timeout(TIMEOUT);
     Ok(endpoint.connect_with_connector(connector).await?)
-}
-
-pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    root.downcast_ref::<Status>().map_or_else(|| root.to_string(), |status| status.message().into())
 }

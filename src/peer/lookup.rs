@@ -14,10 +14,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Context, Failure, Source, TIMEOUT, dial::root_cause};
+use super::{Context, Failure, Source, TIMEOUT};
 use crate::{
     config::{Config, Lookup},
     model::Roster,
+    proto::root_cause,
 };
 
 const MAX_LIST_BYTES: usize = 64 << 10;

@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{
     model::ServerId,
+    proto::root_cause,
     snapshot::{self, Image},
     zab::StreamId,
 };
@@ -35,10 +36,7 @@ const CHUNKS_QUEUED: usize = 4;
 
 pub(super) async fn send(to: ServerId, stream: StreamId, image: Image, context: Arc<Context>) {
     if let Err(failure) = try_send(to, stream, image, &context).await {
-        tracing::warn!(
-            "could not send a snapshot to server {to}: {}",
-            dial::root_cause(&*failure).escape_debug()
-        );
+        tracing::warn!("could not send a snapshot to server {to}: {}", root_cause(&*failure).escape_debug());
         (context.report)(Event::SnapshotFailed(to, stream));
     }
 }

@@ -161,6 +161,15 @@ pub fn error_from_status(status: &Status) -> Option<Error> {
     Some(error.into())
 }
 
+/// The words of the innermost cause. Those of the layers around it say only that a transport failed.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    match (error.source(), error.downcast_ref::<Status>()) {
+        (Some(cause), _) => root_cause(cause),
+        (None, Some(status)) => status.message().into(),
+        (None, None) => error.to_string(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

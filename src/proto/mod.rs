@@ -10,7 +10,7 @@ mod status;
 mod token;
 mod tree;
 
-pub use error::{REASONS, error_from_status, reason_of, status_with};
+pub use error::{REASONS, error_from_status, reason_of, root_cause, status_with};
 pub use reply::FromReply;
 use serde::{Serialize, Serializer};
 pub use token::SessionToken;

@@ -5,13 +5,14 @@ use std::{
     io::{self, Read, Write},
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread::{self, JoinHandle},
     time::Instant,
 };
 
+use parking_lot::Mutex;
 use tracing::{error, info};
 
 use super::{
@@ -63,7 +64,7 @@ impl Checkpointer {
         let work = move || {
             let started = Instant::now();
             let result = checkpoint(&ours, number, &image, kept, &shared);
-            *shared.rests_until.lock().unwrap() = Some(started + REST_FACTOR * started.elapsed());
+            *shared.rests_until.lock() = Some(started + REST_FACTOR * started.elapsed());
             result
         };
         let thread = thread::Builder::new().name("snapshot".into()).spawn(work);
@@ -73,7 +74,7 @@ impl Checkpointer {
 
     /// Whether `image` is likely to fit, and enough time has passed since the last snapshot.
     pub fn can_afford(&self, layout: &Layout, image: &Image) -> bool {
-        let is_rested = self.shared.rests_until.lock().unwrap().is_none_or(|end| Instant::now() >= end);
+        let is_rested = self.shared.rests_until.lock().is_none_or(|end| Instant::now() >= end);
         is_rested && layout.data_free_bytes() >= image.state.snapshot_bytes() + RESERVE_BYTES
     }
 

@@ -8,12 +8,10 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{
-        Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tracing::{error, warn};
 
@@ -205,18 +203,18 @@ impl Catalog {
     }
 
     pub fn view<T>(&self, look: impl FnOnce(&Manifest) -> T) -> T {
-        look(&lock(&self.live).manifest)
+        look(&self.live.lock().manifest)
     }
 
     /// Records what the log has already made durable. It goes along with the next save.
     pub fn note(&self, change: impl FnOnce(&mut Manifest)) {
-        let mut live = lock(&self.live);
+        let mut live = self.live.lock();
         change(&mut live.manifest);
         live.has_unsaved_notes = true;
     }
 
     pub fn has_unsaved_notes(&self) -> bool {
-        lock(&self.live).has_unsaved_notes
+        self.live.lock().has_unsaved_notes
     }
 
     pub fn save_notes(&self) -> Result<(), Error> {
@@ -231,7 +229,7 @@ impl Catalog {
     /// Saves the manifest again if either copy has been harmed.
     pub fn mend(&self) -> Result<(), Error> {
         self.layout.check_in_place()?;
-        let mut copies = lock(&self.copies);
+        let mut copies = self.copies.lock();
         let damage = self.layout.manifests().iter().find_map(|path| Manifest::read(path).err());
         let Some(damage @ Error::Damaged { .. }) = damage else { return Ok(()) };
         error!("{damage}; writing it again; check the disk");
@@ -249,11 +247,11 @@ impl Catalog {
     /// Changes the manifest, atomically and durably.
     pub fn update(&self, change: impl FnOnce(&mut Manifest)) -> Result<(), Error> {
         self.layout.check_in_place()?;
-        let mut copies = lock(&self.copies);
+        let mut copies = self.copies.lock();
         if std::mem::replace(&mut copies.failed, true) {
             return Err(Error::Stopped);
         }
-        let (mut live, mut encoder) = (lock(&self.live), frame::Encoder::default());
+        let (mut live, mut encoder) = (self.live.lock(), frame::Encoder::default());
         change(&mut live.manifest);
         live.manifest.generation += 1;
         live.has_unsaved_notes = false;
@@ -295,10 +293,6 @@ impl Catalog {
         let on_disk = self.layout.history()?.into_iter().map(|(_, path)| path);
         Ok(on_disk.filter(|path| !named.contains(path)).collect())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no thread panics while it saves the manifest")
 }
 
 /// If only one copy is up to date, it must outlive a crash in the next save, so it comes second.

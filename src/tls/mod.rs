@@ -11,11 +11,12 @@ use std::{
     fmt, fs,
     ops::Range,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
 };
 
 pub use client::ClientPem;
 pub use hosts::Hosts;
+use parking_lot::{Mutex, MutexGuard};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
@@ -95,7 +96,7 @@ impl Reloading {
     }
 
     fn latest(&self) -> MutexGuard<'_, Latest> {
-        let mut latest = self.latest.lock().expect("loading certificates does not panic");
+        let mut latest = self.latest.lock();
         let seen = Contents::read(&self.files);
         if seen != latest.seen {
             let build = |contents: &Contents| Ok((contents.build(&self.files)?, contents.validity()));

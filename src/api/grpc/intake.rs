@@ -7,7 +7,7 @@
 use std::{
     convert::Infallible,
     future::poll_fn,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -23,6 +23,7 @@ use futures_util::{
     stream::{self, BoxStream, Fuse},
 };
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tonic::Status;
 
@@ -50,7 +51,7 @@ pub(super) type Messages = BoxStream<'static, Result<Message, Status>>;
 type StreamMessages = Arc<Mutex<Option<Messages>>>;
 
 pub(super) fn messages<T>(request: &tonic::Request<T>) -> Messages {
-    let messages = request.extensions().get::<StreamMessages>().and_then(|it| it.lock().ok()?.take());
+    let messages = request.extensions().get::<StreamMessages>().and_then(|it| it.lock().take());
     messages.expect("`admit` gives each stream its messages")
 }
 

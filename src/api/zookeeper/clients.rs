@@ -2,9 +2,11 @@
 
 use std::{
     net::SocketAddr,
-    sync::{Arc, Mutex, MutexGuard, Weak, atomic::Ordering::Relaxed},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::{Duration, Instant, SystemTime},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{codes::Opcode, handshake::Accepted, reply::Pending};
 use crate::{
@@ -58,7 +60,7 @@ impl Clients {
             traffic,
             activity: Mutex::default(),
         });
-        let mut all = lock(&self.0);
+        let mut all = self.0.lock();
         // Closed connections are swept out when the list is full, and there is then room for as many again.
         if all.len() == all.capacity() {
             all.retain(|report| report.strong_count() > 0);
@@ -70,7 +72,7 @@ impl Clients {
     }
 
     pub fn reports(&self) -> Vec<Arc<ClientReport>> {
-        lock(&self.0).iter().filter_map(Weak::upgrade).collect()
+        self.0.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     pub fn reset(&self) {
@@ -84,7 +86,7 @@ impl Clients {
 
 impl ClientReport {
     pub fn activity(&self) -> MutexGuard<'_, Activity> {
-        lock(&self.activity)
+        self.activity.lock()
     }
 
     pub(super) fn record(&self, Pending { opcode, xid, .. }: Pending, read_at: Instant, zxid: Zxid) {
@@ -103,8 +105,4 @@ impl ClientReport {
             samples: activity.samples + 1,
         };
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics while it holds this lock")
 }

@@ -17,7 +17,7 @@ use crate::{
     bench::{Error, Plan, Result, Work, meter::Meter},
     model::{self, Lifetime},
     proto::{
-        acl_or_open_to_wire, error_from_status, lifetime_to_wire,
+        acl_or_open_to_wire, error_from_status, lifetime_to_wire, root_cause,
         wire::{self, lock_client::LockClient, session_client::SessionClient, tree_client::TreeClient},
     },
 };
@@ -259,8 +259,4 @@ impl From<Status> for Error {
             }
         }
     }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -3,12 +3,10 @@
 use std::{
     mem,
     path::Path,
-    sync::{
-        Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use parking_lot::Mutex;
 use sled::IVec;
 
 use super::{DATABASE_FILE, EXTENT_BYTES, open_database};
@@ -67,7 +65,7 @@ impl Database {
     /// Takes the next record, or a reference to it. The log never waits for sled, so if the next segment
     /// is so late that this one overflows, the last records stay in the journal alone.
     pub(super) fn give(&self, value: &[u8]) {
-        let mut waiting = lock(&self.waiting);
+        let mut waiting = self.waiting.lock();
         waiting.is_closed |= waiting.bytes >= EXTENT_BYTES;
         if !waiting.is_closed {
             waiting.values.push(value.into());
@@ -86,7 +84,7 @@ impl Database {
 
     /// About how much it has yet to write.
     pub fn waiting_bytes(&self) -> u64 {
-        lock(&self.waiting).bytes
+        self.waiting.lock().bytes
     }
 
     /// Whether it is time for the next segment, which leaves room for what comes while that is made.
@@ -96,14 +94,14 @@ impl Database {
 
     /// Puts the waiting values into sled, and makes them durable.
     pub fn store(&self) -> Result<(), Error> {
-        let mut open = lock(&self.open);
-        let values = mem::take(&mut lock(&self.waiting).values);
+        let mut open = self.open.lock();
+        let values = mem::take(&mut self.waiting.lock().values);
         for values in values.chunks(VALUES_AT_ONCE) {
             if self.file_bytes() + HEADROOM_BYTES < EXTENT_BYTES {
                 values.iter().try_for_each(|value| open.insert(value))?;
                 self.file_bytes.store(open.flush()?, Relaxed);
             }
-            lock(&self.waiting).bytes -= values.iter().map(|value| cost(value)).sum::<u64>();
+            self.waiting.lock().bytes -= values.iter().map(|value| cost(value)).sum::<u64>();
         }
         if values.is_empty() { Ok(()) } else { open.file.sync() }
     }
@@ -127,8 +125,4 @@ impl Open {
 
 fn cost(value: &[u8]) -> u64 {
     REWRITES * (ENTRY_BYTES + value.len() as u64)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no thread panics while it stores records")
 }
