@@ -70,7 +70,7 @@ impl State {
         self.tree.index.snapshot_bytes + self.sessions.count() * SESSION_BYTES + results
     }
 
-    /// The part of that for ephemeral and container nodes with small values.
+    /// The part of that for empty nodes, and for ephemeral and container nodes with small values.
     pub fn lock_bytes(&self) -> u64 {
         self.tree.index.lock_bytes
     }

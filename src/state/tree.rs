@@ -94,15 +94,17 @@ fn place_in_queue(path: &str, node: &Node) -> Option<(Path, u64, Path)> {
 /// Roughly the bytes that a node takes in a snapshot, which stores its path and ACL in full.
 fn snapshot_bytes(path: &str, node: &Node) -> u64 {
     const STAT_BYTES: usize = 40;
-    const GRANT_BYTES: usize = 48;
-    let grants = if node.acl().is_open() { 0 } else { node.acl().grants().len() };
-    (STAT_BYTES + path.len() + value_bytes(node) + grants * GRANT_BYTES) as u64
+    const GRANT_BYTES: usize = 4;
+    let grants = if node.acl().is_open() { &[] } else { node.acl().grants() };
+    let acl_bytes: usize = grants.iter().map(|grant| GRANT_BYTES + grant.identity.parts().1.len()).sum();
+    (STAT_BYTES + path.len() + value_bytes(node) + acl_bytes) as u64
 }
 
-/// The same, if a lock may have made the node.
+/// The same, if a lock may have made the node: as a ticket, or as a parent that its ticket lacked.
 fn lock_bytes(path: &str, node: &Node) -> u64 {
     let is_transient = matches!(node.kind(), NodeKind::Ephemeral(_) | NodeKind::Container);
-    if is_transient && value_bytes(node) <= TICKET_BYTES { snapshot_bytes(path, node) } else { 0 }
+    let most = if is_transient { TICKET_BYTES } else { 0 };
+    if value_bytes(node) <= most { snapshot_bytes(path, node) } else { 0 }
 }
 
 fn value_bytes(node: &Node) -> usize {

@@ -162,7 +162,8 @@ fn the_estimate_of_a_snapshot_counts_sessions_and_remembered_results() {
 
 #[test]
 fn the_estimate_of_a_snapshot_counts_long_paths_and_acls() {
-    let digests: Vec<_> = (0..20).map(|user| format!("digest:user{user}:{}", "x".repeat(28))).collect();
+    let digest = |length: usize| format!("digest:{}:{}", "u".repeat(length * 10), "x".repeat(28));
+    let digests: Vec<_> = (1..20).map(digest).collect();
     let long_acl: Vec<_> = digests.iter().map(|id| (id.as_str(), Perms::ALL)).collect();
     for (name, acl) in [("n".repeat(300), &[("world:anyone", Perms::ALL)][..]), ("n".into(), &long_acl)] {
         let mut world = World::default();

@@ -303,7 +303,9 @@ fn writes_that_were_in_flight_when_the_disk_filled_do_not_use_up_the_reserve_for
 fn small_sets_that_were_in_flight_do_not_use_up_the_reserve_for_locks() {
     let mut world = ensemble(1);
     let (client, count) = (world.client(1), limits::LOCK_RESERVE_BYTES / TICKET_BYTES as u64 + 1);
-    (0..count).for_each(|number| _ = world.call(client, write(create(&format!("/old-{number}")))).unwrap());
+    for number in 0..count {
+        world.call(client, write(sized(&format!("/old-{number}"), Lifetime::Persistent, 1))).unwrap();
+    }
     world.set_disk_hung(1, true);
     for number in 0..count {
         let data = Some(vec![0; TICKET_BYTES].into());
@@ -384,6 +386,20 @@ fn what_locks_may_add_to_a_full_tree_is_bounded() {
     let mut world = ensemble(1);
     world.set_disk_low(1, true);
     check_the_reserve_for_locks(&mut world);
+}
+
+#[test]
+fn the_parents_that_locks_leave_behind_use_up_the_reserve() {
+    let mut world = ensemble(1);
+    world.set_disk_low(1, true);
+    let (session, _) = world.open_session(1, 10_000);
+    let refusal = (0..=limits::LOCK_RESERVE_BYTES / 4000).find_map(|number| {
+        let name = format!("/{number:04000}/ticket");
+        let ticket = Create { lifetime: Lifetime::Ephemeral, parents: true, ..node(&name) };
+        let held = world.call(session, write(Command::Op(Op::Create(ticket))));
+        held.and_then(|_| world.call(session, write(delete(path(&name))))).err()
+    });
+    assert_eq!(refusal, Some(Error::DiskFull));
 }
 
 fn check_the_reserve_for_locks(world: &mut World) {
