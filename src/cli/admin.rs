@@ -41,7 +41,10 @@ fn status_lines(status: &Status) -> impl Iterator<Item = String> {
     let leader = match status.leader {
         Some(leader) if status.ready => format!("server {leader}"),
         Some(leader) => format!("server {leader}, with which this server has yet to catch up"),
-        None => "none that this server can reach".into(),
+        None => match status.members.iter().find(|it| it.ready && it.role == Some(Role::Leading)) {
+            Some(leader) => format!("server {}, which this server does not follow", leader.id),
+            None => "none that this server can reach".into(),
+        },
     };
     let summary = [
         format!("Server:     {id}, {role}"),

@@ -56,7 +56,8 @@ pub(super) fn of(
         reason: reason.or_else(|| Some(explain(&standstill(zab, &gossip)?, &members))),
         refusal: shortage.map(|resource| {
             format!(
-                "the tree may not grow, since no majority has enough {resource}; make room, or delete nodes"
+                "the tree may not grow, since no majority has enough {resource}; make room, delete nodes, or \
+                 start what is stopped"
             )
         }),
         leader: zab.leader(),

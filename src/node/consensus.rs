@@ -176,6 +176,11 @@ impl ConsensusTask {
         }
         log_shortages(&before, &status, "disk", "minFreeDiskBytes", |it| it.disk_is_low);
         log_shortages(&before, &status, "memory", "maxMemoryBytes", |it| it.memory_is_low);
+        if status.refusal != before.refusal {
+            let news =
+                status.refusal.as_deref().unwrap_or("this server no longer refuses growth for lack of room");
+            logging::warn_limited("refusal", format_args!("{news}"));
+        }
         if status.reason != before.reason {
             self.reason_due = Some(now + REASON_DELAY);
         }

@@ -49,6 +49,13 @@ async fn a_low_server_steps_aside_and_growth_is_refused_only_while_the_quorum_ne
     };
     let status = cli(&ensemble, "status").await;
     assert!(status.contains("UP, disk low") && !status.contains("Refusing"), "{status}");
+    let on_low = format!("--server {} status", ensemble.address(low));
+    let unfollowed = format!("Leader:     server {leader}, which this server does not follow");
+    eventually("the leader's name", async || {
+        let ended = Cli(&ensemble).piped(b"", &on_low).await;
+        String::from_utf8_lossy(&ended.stdout).contains(&unfollowed).then_some(())
+    })
+    .await;
     client.create("/while-aside", "data").await.unwrap();
 
     ensemble.kill(other);
@@ -57,6 +64,7 @@ async fn a_low_server_steps_aside_and_growth_is_refused_only_while_the_quorum_ne
     assert_eq!(client.create("/new", "").await, Err(Error::DiskFull));
     ensemble.status_when(leader, "the refusal's cause", |status| status.refusal.is_some()).await;
     assert!(cli(&ensemble, "status").await.contains("Refusing:   the tree may not grow"));
+    ensemble.logged(leader, "the tree may not grow, since").await;
     cli(&ensemble, "lock /locks/a -- true").await;
     let on_low = client_of(&ensemble, low).await;
     assert_eq!(on_low.get("/while-aside").await.unwrap().data, "data");
@@ -65,6 +73,7 @@ async fn a_low_server_steps_aside_and_growth_is_refused_only_while_the_quorum_ne
     ensemble.start(other);
     ensemble.status_when(low, "a step aside", is_aside).await;
     eventually("room", async || client.create("/new", "").await.ok()).await;
+    ensemble.logged(leader, "no longer refuses growth").await;
 }
 
 #[tokio::test]
