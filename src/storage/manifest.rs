@@ -265,7 +265,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// Changes the manifest, then removes the files that it no longer names.
+    /// Changes the manifest, then removes the files that it no longer names. A server that is down to one
+    /// snapshot may need the room, so it keeps no spare.
     pub fn update_and_purge(&self, change: impl FnOnce(&mut Manifest)) -> Result<(), Error> {
         let mut dropped = Vec::new();
         self.update(|manifest| {
@@ -274,7 +275,10 @@ impl Catalog {
             let kept = manifest.paths(&self.layout);
             dropped.retain(|path| !kept.contains(path));
         })?;
-        dropped.iter().try_for_each(|path| spare::keep(&self.layout, path).and_then(|()| files::remove(path)))
+        if self.view(|manifest| manifest.snapshots.len() > 1) {
+            dropped.iter().try_for_each(|path| spare::keep(&self.layout, path))?;
+        }
+        dropped.iter().try_for_each(|path| files::remove(path))
     }
 
     /// Removes the spares, and all that the newest snapshot makes unnecessary. It needs no room on the disk.

@@ -93,6 +93,16 @@ fn a_write_waits_for_one_sync_through_rolls_marks_promises_snapshots_and_compact
     assert!(storage.snapshots_written() >= 3 && !home.log().join("log.00000002").exists());
 }
 
+#[test]
+fn a_compaction_leaves_no_spare_for_a_new_segment_to_take() {
+    let home = Home::new();
+    home.open().perform(appends(&chain(Zxid::ZERO, 1, 0..10, LARGE))).unwrap();
+    let mut storage = home.open();
+    storage.perform(vec![StorageTask::Compact(image(zxid(1, 9)).into())]).unwrap();
+    storage.settle().unwrap();
+    assert_eq!((home.segments().len(), named(&home.log(), "spare.").len()), (1, 0));
+}
+
 /// Holds up the syncs of manifests from the one after the first `allowed`, until the sender is dropped.
 fn hold_manifests(home: &Home, allowed: usize) -> (Hook, mpsc::Receiver<()>, mpsc::Sender<()>) {
     let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());

@@ -47,8 +47,8 @@ async fn a_low_server_steps_aside_and_growth_is_refused_only_while_the_quorum_ne
     let cli = async |ensemble: &Ensemble, command| {
         Cli(ensemble).ok(&format!("--server {} {command}", ensemble.address(leader))).await
     };
-    let status = cli(&ensemble, "status").await;
-    assert!(status.contains("UP, disk low") && !status.contains("Refusing"), "{status}");
+    let is_marked = |status: &String| status.contains("UP, disk low") && !status.contains("Refusing");
+    eventually("the mark", async || Some(cli(&ensemble, "status").await).filter(is_marked)).await;
     let on_low = format!("--server {} status", ensemble.address(low));
     let unfollowed = format!("Leader:     server {leader}, which this server does not follow");
     eventually("the leader's name", async || {
