@@ -176,7 +176,8 @@ impl ConsensusTask {
         }
         log_shortages(&before, &status, "disk", "minFreeDiskBytes", |it| it.disk_is_low);
         log_shortages(&before, &status, "memory", "maxMemoryBytes", |it| it.memory_is_low);
-        if status.refusal != before.refusal {
+        // Without a quorum, room is not judged.
+        if status.refusal != before.refusal && (status.refusal.is_some() || status.ready) {
             let news =
                 status.refusal.as_deref().unwrap_or("this server no longer refuses growth for lack of room");
             logging::warn_limited("refusal", format_args!("{news}"));
