@@ -74,12 +74,9 @@ impl Audit {
         self.peers.retain(|id, _| heard.contains_key(id));
         heard.iter().for_each(|(&peer, gossip)| self.compare(peer, gossip.audit.state));
 
-        let is_quorum = |test: &dyn Fn(ServerId) -> bool| {
-            zab.membership().is_quorum(|id| zab.disk_of(id).filter(|_| test(id)))
-        };
         match zab.leader().and_then(|leader| Some((leader, self.matches(leader)?))) {
             Some((leader, matches)) => self.differs_from = (!matches).then_some(leader),
-            None if is_quorum(&|id| id == zab.id() || self.matches(id) == Some(true)) => {
+            None if zab.is_quorum(|id| id == zab.id() || self.matches(id) == Some(true)) => {
                 self.differs_from = None
             }
             None => {}
@@ -87,7 +84,8 @@ impl Audit {
         let differs = |id| self.matches(id) == Some(false);
         heard.iter().any(|(&witness, gossip)| {
             differs(witness)
-                && is_quorum(&|id| differs(id) && (id == witness || gossip.audit.agrees_with.contains(&id)))
+                && zab
+                    .is_quorum(|id| differs(id) && (id == witness || gossip.audit.agrees_with.contains(&id)))
         })
     }
 

@@ -79,7 +79,7 @@ impl Room {
         let mut limits: BTreeMap<_, _> =
             heard.iter().map(|(&id, it)| (id, it.room.max_state_bytes)).collect();
         limits.insert(zab.id(), self.claim.max_state_bytes);
-        let has_quorum = |limit: &u64| is_quorum(zab, |id| limits.get(&id) >= Some(limit));
+        let has_quorum = |limit: &u64| zab.is_quorum(|id| limits.get(&id) >= Some(limit));
         limits.values().copied().filter(has_quorum).max().unwrap_or(self.claim.max_state_bytes)
     }
 
@@ -181,7 +181,7 @@ fn judge_as_leader(zab: &Zab, view: &View) -> Verdict {
 
 fn judge_in_election(zab: &Zab, view: &View, is_stalled: bool) -> Verdict {
     // Without a quorum in sight, room is not what a write lacks.
-    if zab.cluster().is_none() || !is_quorum(zab, |id| view.contains_key(&id)) {
+    if zab.cluster().is_none() || !zab.is_quorum(|id| view.contains_key(&id)) {
         return Verdict::default();
     }
     let verdict = judge(zab, view, |_| true);
@@ -189,17 +189,13 @@ fn judge_in_election(zab: &Zab, view: &View, is_stalled: bool) -> Verdict {
 }
 
 fn judge(zab: &Zab, view: &View, counts: impl Fn(ServerId) -> bool) -> Verdict {
-    let can_spare = is_quorum(zab, |id| view.get(&id) == Some(&None) && counts(id));
+    let can_spare = zab.is_quorum(|id| view.get(&id) == Some(&None) && counts(id));
     let shortage = zab.membership().voters().find_map(|id| *view.get(&id)?);
     Verdict { can_spare, refusal: shortage.filter(|_| !can_spare) }
 }
 
 fn is_short(view: &View, id: ServerId) -> bool {
     view.get(&id).is_some_and(Option::is_some)
-}
-
-fn is_quorum(zab: &Zab, test: impl Fn(ServerId) -> bool) -> bool {
-    zab.membership().is_quorum(|id| zab.disk_of(id).filter(|_| test(id)))
 }
 
 /// Whether it is this server, or follows it.

@@ -82,7 +82,7 @@ pub(super) fn of(
 fn standstill(zab: &Zab, gossip: &BTreeMap<ServerId, Gossip>) -> Option<Standstill> {
     let abstains = |id: &ServerId| gossip.get(id).is_some_and(|it| it.abstains);
     zab.standstill().or_else(|| {
-        let can_elect = zab.membership().is_quorum(|id| zab.disk_of(id).filter(|_| !abstains(&id)));
+        let can_elect = zab.is_quorum(|id| !abstains(&id));
         let absentees = zab.membership().voters().filter(abstains);
         Standstill::if_any(Standstill::Abstaining, absentees).filter(|_| !can_elect && zab.leader().is_none())
     })

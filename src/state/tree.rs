@@ -33,7 +33,7 @@ pub(super) struct Tree {
 pub(super) struct TreeIndex {
     pub digest: u64,
     pub ephemerals: u64,
-    /// The sums of the functions with these names.
+    /// The sum of [`snapshot_bytes`], and the part of it for the nodes that a lock may have made.
     pub snapshot_bytes: u64,
     pub lock_bytes: u64,
     pub memory_bytes: u64,
@@ -51,8 +51,9 @@ pub(super) struct TreeIndex {
 impl TreeIndex {
     pub fn add(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_add(node.digest());
-        self.snapshot_bytes += snapshot_bytes(path, node);
-        self.lock_bytes += lock_bytes(path, node);
+        let bytes = snapshot_bytes(path, node);
+        self.snapshot_bytes += bytes;
+        self.lock_bytes += if may_serve_a_lock(node) { bytes } else { 0 };
         self.memory_bytes += node.memory_bytes(path);
         self.rounding_bytes += node.rounding_bytes();
         self.ephemerals += u64::from(node.kind().owner().is_some());
@@ -69,8 +70,9 @@ impl TreeIndex {
 
     pub fn remove(&mut self, path: &str, node: &Node) {
         self.digest = self.digest.wrapping_sub(node.digest());
-        self.snapshot_bytes -= snapshot_bytes(path, node);
-        self.lock_bytes -= lock_bytes(path, node);
+        let bytes = snapshot_bytes(path, node);
+        self.snapshot_bytes -= bytes;
+        self.lock_bytes -= if may_serve_a_lock(node) { bytes } else { 0 };
         self.memory_bytes -= node.memory_bytes(path);
         self.rounding_bytes -= node.rounding_bytes();
         self.ephemerals -= u64::from(node.kind().owner().is_some());
@@ -100,11 +102,11 @@ fn snapshot_bytes(path: &str, node: &Node) -> u64 {
     (STAT_BYTES + path.len() + value_bytes(node) + acl_bytes) as u64
 }
 
-/// The same, if a lock may have made the node: as a ticket, or as a parent that its ticket lacked.
-fn lock_bytes(path: &str, node: &Node) -> u64 {
+/// Whether a lock may have made the node: as a ticket, or as a parent that its ticket lacked.
+fn may_serve_a_lock(node: &Node) -> bool {
     let is_transient = matches!(node.kind(), NodeKind::Ephemeral(_) | NodeKind::Container);
     let most = if is_transient { TICKET_BYTES } else { 0 };
-    if value_bytes(node) <= most { snapshot_bytes(path, node) } else { 0 }
+    value_bytes(node) <= most
 }
 
 fn value_bytes(node: &Node) -> usize {

@@ -432,6 +432,11 @@ impl Zab {
         if id == self.id() { Some(self.core.disk) } else { Some(self.latest_vote(id)?.disk) }
     }
 
+    /// Whether those that pass `test`, of this server and the peers that are up, are a quorum.
+    pub fn is_quorum(&self, test: impl Fn(ServerId) -> bool) -> bool {
+        self.membership().is_quorum(|id| self.disk_of(id).filter(|_| test(id)))
+    }
+
     /// The membership in force: the last one logged, or else the seed.
     pub fn membership(&self) -> &Membership {
         self.core.membership()

@@ -165,7 +165,10 @@ fn the_estimate_of_a_snapshot_counts_long_paths_and_acls() {
     let digest = |length: usize| format!("digest:{}:{}", "u".repeat(length * 10), "x".repeat(28));
     let digests: Vec<_> = (1..20).map(digest).collect();
     let long_acl: Vec<_> = digests.iter().map(|id| (id.as_str(), Perms::ALL)).collect();
-    for (name, acl) in [("n".repeat(300), &[("world:anyone", Perms::ALL)][..]), ("n".into(), &long_acl)] {
+    let users: Vec<_> = (0..20).map(|user| format!("digest:user{user}:{}", "x".repeat(28))).collect();
+    let usual_acl: Vec<_> = users.iter().map(|id| (id.as_str(), Perms::ALL)).collect();
+    let open = [("world:anyone", Perms::ALL)];
+    for (name, acl) in [("n".repeat(300), &open[..]), ("n".into(), &usual_acl), ("n".into(), &long_acl)] {
         let mut world = World::default();
         (0..100).for_each(|number| _ = world.op(guarded(&format!("/{name}{number}"), acl)).unwrap());
         check_the_estimate(&world);
